@@ -1,0 +1,11 @@
+"""Array types for annotations. Docstrings give the shapes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Rng = np.random.Generator

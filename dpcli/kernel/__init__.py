@@ -1,0 +1,1 @@
+"""Which states clinicians treat as alike: screening, random features, training."""

@@ -1,0 +1,1 @@
+"""Fitted Q iteration, its regressors and its decision rules."""

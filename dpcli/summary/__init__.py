@@ -1,0 +1,1 @@
+"""The summary MDP: clustering, compression, planning."""

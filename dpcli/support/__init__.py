@@ -1,0 +1,1 @@
+"""Which actions have precedent: neighbour counts, the radius, safe sets."""
