@@ -1,0 +1,1 @@
+"""Supervised models on arrays, shared by policy learning and evaluation."""
