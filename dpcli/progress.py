@@ -7,9 +7,12 @@ Everything goes to the `dpcli` logger. The command line renders it; a Python cal
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 logger = logging.getLogger("dpcli")
+_audible = ContextVar("audible", default=True)
+logger.addFilter(lambda record: _audible.get())
 
 
 @dataclass(eq=False)
@@ -42,3 +45,13 @@ def stage(title: str, total: int | None = None) -> Iterator[Callable[[], None]]:
     finally:
         state.finished = True
         logger.debug("%s", title, extra={"stage": state})
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this thread's notes and stages, as when a whole step is one part of a larger job."""
+    token = _audible.set(False)
+    try:
+        yield
+    finally:
+        _audible.reset(token)

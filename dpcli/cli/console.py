@@ -7,19 +7,37 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from dpcli.progress import Stage, logger
+from dpcli.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
 
+SECONDS_BETWEEN_LINES = 30
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that a column name cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+def say(line: str) -> None:
+    """Write a line to stderr. A log that is closed or full must not cost the job its result."""
+    if sys.stderr is not None:
+        try:
+            print(printable(line), file=sys.stderr, flush=True)
+        except OSError:
+            sys.stderr = None  # or Python would fail once more on the way out
 
 
 class _Lines(logging.Handler):
+    """Names each stage once, and again with its progress while it lasts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.silent_until: dict[str, float] = {}
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+        stage: Stage | None = getattr(record, "stage", None)
+        if stage is None:
+            say(record.getMessage())
+        elif not stage.finished and record.created > self.silent_until.get(stage.title, 0):
+            say(f"{stage.title}..." + (f" {stage.done} of {stage.total}" if stage.done else ""))
+            self.silent_until[stage.title] = record.created + SECONDS_BETWEEN_LINES
 
 
 class _Bars(logging.Handler):
@@ -56,8 +74,9 @@ class _Bars(logging.Handler):
 
 @contextmanager
 def showing_progress(*, quiet: bool) -> Iterator[None]:
-    handler = logging.NullHandler() if quiet else _Bars() if sys.stderr.isatty() else _Lines()
-    logger.setLevel(logging.DEBUG if isinstance(handler, _Bars) else logging.INFO)
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    handler = logging.NullHandler() if quiet else _Bars() if on_terminal else _Lines()
+    logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
     try:
         yield

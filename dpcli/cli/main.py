@@ -1,34 +1,18 @@
 """The `dpcli` command: its subcommands and its exit statuses."""
 
+import logging
 import os
 import sys
 import traceback
-from importlib import import_module
-from typing import Annotated
+import warnings
+from typing import Annotated, NoReturn
 
 import typer
 
 from dpcli import __version__
-from dpcli.cli.console import printable
-from dpcli.cli.options import as_command
+from dpcli.cli.commands import COMMANDS, as_typer_command
+from dpcli.cli.console import say
 from dpcli.errors import GateError, InputError
-
-COMMANDS = (
-    "run",
-    "prepare",
-    "learn-kernel",
-    "find-dps",
-    "fit-q",
-    "recommend",
-    "evaluate",
-    "cluster",
-    "compress",
-    "plan",
-    "report",
-    "inspect",
-    "simulate",
-    "sweep",
-)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,7 +26,10 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Safe, interpretable batch reinforcement learning on clinical data."""
+    """Safe, interpretable batch reinforcement learning on clinical data.
+
+    Example: dpcli run extract.csv --id stay_id --time hour --dose fluid_ml --death died -o out
+    """
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
@@ -51,30 +38,47 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
     app.callback()(_root)
     for name in names:
-        function = name.replace("-", "_")
-        app.command(name)(as_command(getattr(import_module(f"dpcli.cli.{function}"), function)))
+        app.command(name)(as_typer_command(name.replace("-", "_")))
     return app
 
 
-def _fail(message: str, status: int) -> None:
-    print(f"dpcli: {printable(message)}", file=sys.stderr)
+def _command_first(arguments: list[str]) -> list[str]:
+    """Let options come before the command too, as in `dpcli --quiet run`."""
+    for position, argument in enumerate(arguments):
+        if argument in COMMANDS:
+            return [argument, *arguments[:position], *arguments[position + 1 :]]
+    return arguments
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    say(f"dpcli: {message}")
     sys.exit(status)
 
 
 def main() -> None:
+    debugging = bool(os.environ.get("DPCLI_DEBUG"))
+    if not debugging:  # what libraries have to say can quote patient data
+        warnings.simplefilter("ignore")
+        logging.getLogger().addHandler(logging.NullHandler())
+    arguments = _command_first(sys.argv[1:])
     # Building only the command that was asked for shortens every start.
-    asked = tuple(name for name in COMMANDS if sys.argv[1:2] == [name])
+    asked = tuple(name for name in COMMANDS if arguments[:1] == [name])
     try:
-        build_app(asked or COMMANDS)(prog_name="dpcli")
+        build_app(asked or COMMANDS)(arguments, prog_name="dpcli")
     except InputError as error:
         _fail(f"error: {error}", 2)
     except GateError as error:
         _fail(str(error), 3)
-    except Exception as error:
-        if os.environ.get("DPCLI_DEBUG"):
+    except MemoryError:
+        _fail("error: out of memory; use fewer rows or --features, or lower --jobs", 2)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in polars is no Exception
+        if debugging:
             raise
         frames = "".join(traceback.format_tb(error.__traceback__))
         _fail(

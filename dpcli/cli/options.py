@@ -1,14 +1,11 @@
-"""The arguments that commands share, and the flags that a settings class stands for."""
+"""The arguments and options that commands share, and the flags that settings stand for."""
 
 import inspect
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dpcli.cli.console import showing_progress
 from dpcli.settings import Settings, flag
 
 TableArgument = Annotated[
@@ -17,15 +14,36 @@ TableArgument = Annotated[
 Output = Annotated[
     Path, typer.Option("--output", "-o", help="File to write, or - for standard output.")
 ]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing unless it fails.")]
 
 
-def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+def keyword(
+    name: str, annotation: Any, default: Any = inspect.Parameter.empty
+) -> inspect.Parameter:
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, annotation=annotation, default=default)
 
 
-def _flags(settings: type[Settings]) -> list[inspect.Parameter]:
+def _option(name: str, kind: Any, description: str, *short: str, **rest: Any) -> inspect.Parameter:
+    option = typer.Option(flag(name), *short, help=description, **rest)
+    return keyword(name, Annotated[kind, option], False if kind is bool else None)
+
+
+COMMON = (
+    _option("quiet", bool, "Print nothing unless it fails.", "-q"),
+    _option("jobs", int | None, "Most threads to use.  [default: one per core]", "-j", ge=1),
+)
+# For the commands whose blocks of work are worth sending to other machines.
+CLUSTER = (
+    _option("scheduler", str | None, "Dask scheduler to send the work to.", metavar="ADDRESS"),
+    _option("tls_ca_file", Path | None, "Certificate authority of the cluster.", exists=True),
+    _option("tls_cert", Path | None, "Certificate to show the cluster.", exists=True),
+    _option("tls_key", Path | None, "Private key of that certificate.", exists=True),
+    _option("allow_unencrypted", bool, "Let patient data cross the network without TLS."),
+)
+
+
+def flags(settings: type[Settings]) -> list[inspect.Parameter]:
+    """Return an option for each field, with its help, bounds and default."""
     parameters = []
     for name, field in settings.model_fields.items():
         bounds = {
@@ -38,31 +56,5 @@ def _flags(settings: type[Settings]) -> list[inspect.Parameter]:
         names = f"{flag(name)}/{flag('no_' + name)}" if switchable else flag(name)
         option = typer.Option(names, help=field.description, **bounds)
         default = ... if field.is_required() else field.default
-        parameters.append(_keyword(name, Annotated[field.annotation, option], default))
+        parameters.append(keyword(name, Annotated[field.annotation, option], default))
     return parameters
-
-
-def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Spread each `Settings` parameter of `function` into flags, and add the common options."""
-    declared = inspect.signature(function).parameters.values()
-    groups = {
-        parameter.name: parameter.annotation
-        for parameter in declared
-        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Settings)
-    }
-    own = [_keyword(p.name, p.annotation, p.default) for p in declared if p.name not in groups]
-    flags = {p.name: p for settings in groups.values() for p in _flags(settings)}
-
-    @wraps(function)
-    def command(*, quiet: bool, **values: Any) -> None:
-        arguments = {parameter.name: values[parameter.name] for parameter in own}
-        for name, settings in groups.items():
-            given = {key: values[key] for key in settings.model_fields if values[key] is not None}
-            arguments[name] = settings(**given)
-        with showing_progress(quiet=quiet):
-            function(**arguments)
-
-    parameters = [*own, *flags.values(), _keyword("quiet", Quiet, False)]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command

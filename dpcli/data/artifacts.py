@@ -1,5 +1,6 @@
 """Artifacts in memory: a table or an archive of arrays, each with a header."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,8 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from dpcli import __version__
 from dpcli.errors import InputError
 from dpcli.settings import Settings
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Header:
     inputs: dict[str, str] = field(default_factory=dict)  # role: SHA-256 of the file
     fitted: dict[str, Any] = field(default_factory=dict)  # by every step so far
     summary: dict[str, Any] = field(default_factory=dict)  # step name: its counts and results
+    format_version: int = FORMAT_VERSION
+    dpcli_version: str | None = __version__  # None: another program wrote the table
 
 
 @dataclass(eq=False, kw_only=True)
@@ -55,7 +61,7 @@ class Artifact:
     origins: tuple[os.stat_result, ...] = ()
     digest: str | None = None  # known once read or written
 
-    def require(self, *kinds: str) -> None:
+    def require(self, *kinds: str, name: str = "the input") -> None:
         """Refuse an artifact of any other kind."""
         if self.header.kind not in kinds:
             wanted = (
@@ -63,7 +69,7 @@ class Artifact:
                 if "table" in kinds
                 else " or ".join(f"a {kind} file from {KINDS[kind].made_by}" for kind in kinds)
             )
-            raise InputError(f"expected {wanted}, but was given a {self.header.kind} file")
+            raise InputError(f"expected {wanted}, but {name} is a {self.header.kind} file")
 
 
 @dataclass(eq=False)
@@ -104,5 +110,7 @@ def provenance(
         fitted={k: v for old in headers for k, v in old.fitted.items()} | dict(fitted or {}),
         summary={k: v for old in headers for k, v in old.summary.items()} | {step: dict(summary)},
     )
+    # Through JSON, so that a step behaves the same whether or not its input has been on disk.
+    header = Header(**json.loads(json.dumps(vars(header), sort_keys=True, allow_nan=False)))
     origins = tuple(origin for artifact in inputs.values() for origin in artifact.origins)
     return {"header": header, "origins": origins}

@@ -1,10 +1,12 @@
 """Putting bytes in a file or a pipe so that nothing is lost, half-written or over-shared."""
 
+import fcntl
+import glob
 import os
-import secrets
 import stat
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dpcli.errors import InputError
@@ -15,19 +17,32 @@ PIPE = Path("-")
 def require_writable(target: Path, origins: Sequence[os.stat_result]) -> None:
     """Refuse a target that cannot be written, or that is one of the inputs."""
     if target == PIPE:
-        if sys.stdout.isatty():
+        if sys.stdout is None or sys.stdout.isatty():
             raise InputError("`-o -` writes a binary file; pipe or redirect it")
         return
-    if target.is_dir():
-        raise InputError(f"the output {target} is a folder; give a file name")
-    if not target.parent.is_dir():
-        raise InputError(f"the folder of the output {target} does not exist")
-    if target.exists() and any(os.path.samestat(target.stat(), origin) for origin in origins):
-        raise InputError(f"the output {target} is also an input; choose another name")
+    try:
+        if target.is_dir():
+            raise InputError(f"the output {target} is a folder; give a file name")
+        if not target.parent.is_dir():
+            raise InputError(f"the folder of the output {target} does not exist")
+        if not _is_stream(target) and not os.access(target.resolve().parent, os.W_OK):
+            raise InputError(f"the folder of the output {target} is read-only")
+        if is_one_of(target, origins):
+            raise InputError(f"the output {target} is also an input; choose another name")
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+def is_one_of(path: Path, origins: Sequence[os.stat_result]) -> bool:
+    return path.is_file() and any(os.path.samestat(path.stat(), origin) for origin in origins)
 
 
 def write_bytes(
-    target: Path, payload: bytes, origins: Sequence[os.stat_result] = (), *, private: bool = False
+    target: Path,
+    payload: bytes | memoryview,
+    origins: Sequence[os.stat_result] = (),
+    *,
+    private: bool = False,
 ) -> None:
     """Replace `target` whole or not at all. A `private` file is as closed as its origins."""
     require_writable(target, origins)
@@ -35,26 +50,54 @@ def write_bytes(
         if target == PIPE:
             with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:
                 pipe.write(payload)
-        elif target.exists() and not target.is_file():  # a named pipe or a device
+        elif _is_stream(target):
             target.write_bytes(payload)
         else:
-            _replace(target.resolve(), payload, origins if private else None)
+            _replace(target.resolve(), payload, origins if private else ())
     except OSError as error:
         name = "standard output" if target == PIPE else target
         raise InputError(f"cannot write {name}: {error.strerror}") from None
 
 
-def _replace(target: Path, payload: bytes, origins: Sequence[os.stat_result] | None) -> None:
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(6)}.partial")
-    mode = 0o666 if origins is None else _shared_mode(origins, _new_file_group(target.parent))
+def restrict(path: Path, origins: Sequence[os.stat_result]) -> None:
+    """Take from a file the permissions that one of its origins does not grant."""
+    info = path.stat()
+    mode = stat.S_IMODE(info.st_mode)
+    if excess := mode & ~_shared_mode(origins, info.st_gid) & 0o066:
+        path.chmod(mode & ~excess)
+
+
+def _is_stream(target: Path) -> bool:
+    """Tell a named pipe or a device, which is written into, from a file, which is replaced."""
+    return target.exists() and not target.is_file()
+
+
+def _replace(target: Path, payload: bytes | memoryview, origins: Sequence[os.stat_result]) -> None:
+    prefix = f".{target.name[:50]}."  # short enough for any file system, even in UTF-8
+    _remove_abandoned(target.parent, prefix)
+    partial = target.with_name(f"{prefix}{os.urandom(6).hex()}.partial")
+    with suppress(FileNotFoundError):  # an output that someone has closed stays closed
+        origins = [*origins, target.stat()]
+    mode = _shared_mode(origins, _new_file_group(target.parent))
     try:
         with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            with suppress(OSError):  # without locks, nothing is taken for abandoned either
+                fcntl.flock(file, fcntl.LOCK_EX)
             file.write(payload)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+            partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """Delete what killed jobs left. A live one holds its lock from before its first byte."""
+    for partial in folder.glob(f"{glob.escape(prefix)}*.partial"):
+        with suppress(OSError), partial.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if partial.stat().st_size:
+                partial.unlink()
 
 
 def _new_file_group(folder: Path) -> int:

@@ -1,0 +1,157 @@
+"""Turning each command's function into a Typer command with settings, config and common options."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, wraps
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+from dpcli.cli.config import Config, read_config
+from dpcli.cli.console import showing_progress
+from dpcli.cli.options import CLUSTER, COMMON, Output, flags, keyword
+from dpcli.data.atomic import PIPE, require_writable
+from dpcli.errors import InputError
+from dpcli.parallel import limit_threads, workers
+from dpcli.settings import Settings
+
+COMMANDS = (
+    "run",
+    "prepare",
+    "learn-kernel",
+    "find-dps",
+    "fit-q",
+    "recommend",
+    "evaluate",
+    "cluster",
+    "compress",
+    "plan",
+    "report",
+    "inspect",
+    "simulate",
+    "sweep",
+)
+ON_ONE_MACHINE = ("prepare", "compress", "report", "inspect", "simulate")
+
+
+@dataclass(frozen=True)
+class Command:
+    function: Callable[..., None]
+    own: dict[str, inspect.Parameter]  # what the function declares, apart from its settings
+    groups: dict[str, type[Settings]]
+    parameters: dict[str, inspect.Parameter]  # everything that the command line accepts
+
+
+@cache
+def load(name: str) -> Command:
+    """Import a command, named with underscores, and spread its `Settings` into flags."""
+    function = getattr(import_module(f"dpcli.cli.{name}"), name)
+    declared = inspect.signature(function).parameters.values()
+    groups = {
+        parameter.name: parameter.annotation
+        for parameter in declared
+        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Settings)
+    }
+    own = {p.name: keyword(p.name, p.annotation, p.default) for p in declared}
+    own = {key: parameter for key, parameter in own.items() if key not in groups}
+    config = typer.Option(
+        "--config", help="TOML file of options.", is_eager=True, callback=_apply_config
+    )
+    parameters = dict(own)
+    for parameter in (
+        *(parameter for settings in groups.values() for parameter in flags(settings)),
+        keyword("config", Annotated[Path | None, config], None),
+        *COMMON,
+        *(() if name in ON_ONE_MACHINE else CLUSTER),
+    ):
+        parameters.setdefault(parameter.name, parameter)
+    return Command(function, own, groups, parameters)
+
+
+def as_typer_command(name: str) -> Callable[..., None]:
+    command = load(name)
+
+    @wraps(command.function)
+    def call(*, context: typer.Context, **values: Any) -> None:
+        limit_threads(values["jobs"])
+        arguments = {key: values[key] for key in command.own}
+        for group in command.groups:
+            arguments[group] = _settings(context, name, group, values)
+        if "output" in command.own and command.own["output"].annotation is Output:
+            _require_output(values)
+        with showing_progress(quiet=values["quiet"]), _workers(values):
+            command.function(**arguments)
+
+    parameters = [keyword("context", typer.Context), *command.parameters.values()]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call
+
+
+def _apply_config(context: typer.Context, source: Path | None) -> Path | None:
+    if source is not None:
+        names = [command.replace("-", "_") for command in COMMANDS]
+        options = {name: load(name).parameters.keys() - {"config"} for name in names}
+        context.obj = read_config(source, options)
+        context.default_map = _configured(context, str(context.info_name).replace("-", "_"))
+    return source
+
+
+def _configured(context: typer.Context, *commands: str) -> dict[str, Any]:
+    """Return the config's values for the last of `commands`. One value will do for a list."""
+    parameters = load(commands[-1]).parameters
+    return {
+        key: [value] if _is_list(parameters[key].annotation) and type(value) is not list else value
+        for key, value in (context.obj or Config()).values(*commands).items()
+        if key in parameters
+    }
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(_is_list, get_args(annotation)))
+
+
+def _settings(context: typer.Context, name: str, group: str, values: dict[str, Any]) -> Settings:
+    """Build settings from what the user gave. A group named after a step reads its section too."""
+    settings = load(name).groups[group]
+    typed = {
+        key: values[key]
+        for key in settings.model_fields
+        if (source := context.get_parameter_source(key)) and source.name == "COMMANDLINE"
+    }
+    given = _configured(context, group, name) | typed
+    return settings(**{key: given[key] for key in settings.model_fields if key in given})
+
+
+def _require_output(values: dict[str, Any]) -> None:
+    """Refuse a bad output before the work, not after it."""
+    output: Path = values["output"]
+    others = list(_paths(value for key, value in values.items() if key != "output"))
+    require_writable(output, [path.stat() for path in others if path.is_file()])
+    if output != PIPE and any(output.resolve() == path.resolve() for path in others):
+        raise InputError(f"the output {output} is named twice; choose another name")
+
+
+def _paths(values: Iterable[Any]) -> Iterator[Path]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _paths(value)
+        elif isinstance(value, Path) and value != PIPE:
+            yield value
+
+
+@contextmanager
+def _workers(values: dict[str, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        scheduler = None
+        if values.get("scheduler") is not None:
+            from dpcli.scheduler import connect
+
+            options = {parameter.name: values[parameter.name] for parameter in CLUSTER}
+            scheduler = stack.enter_context(connect(options.pop("scheduler"), **options))
+        with workers(values["jobs"], scheduler):
+            yield

@@ -1,0 +1,57 @@
+"""Options from a TOML file: top-level keys for every command, and a section for each."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from dpcli.data.toml import read_toml
+from dpcli.errors import InputError
+
+
+@dataclass(frozen=True)
+class Config:
+    """Commands and options are spelt with underscores here, and either way in the file."""
+
+    everywhere: dict[str, Any] = field(default_factory=dict)
+    sections: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def values(self, *commands: str) -> dict[str, Any]:
+        """Return the top-level keys, overridden by each command's section in turn."""
+        sections = (self.sections.get(command, {}) for command in commands)
+        return self.everywhere | {k: v for section in sections for k, v in section.items()}
+
+
+def read_config(source: Path, options: Mapping[str, Collection[str]]) -> Config:
+    """Read the file, refusing any section or key that is not among the commands' `options`."""
+    stored = _with_underscores(read_toml(source), source)
+    everywhere = {key: value for key, value in stored.items() if not isinstance(value, dict)}
+    sections = {
+        name: _with_underscores(section, source)
+        for name, section in stored.items()
+        if isinstance(section, dict)
+    }
+    problems = _unknown("section", sections, options)
+    problems += _unknown("key", everywhere, {name for names in options.values() for name in names})
+    for name in sorted(sections.keys() & options.keys()):
+        problems += _unknown(f"[{name.replace('_', '-')}] key", sections[name], options[name])
+    if problems:
+        raise InputError(f"{source}: {'; '.join(problems)}")
+    return Config(everywhere, sections)
+
+
+def _with_underscores(table: dict[str, Any], source: Path) -> dict[str, Any]:
+    respelt = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(respelt) < len(table):
+        raise InputError(f"{source} gives one name twice, with a hyphen and with an underscore")
+    return respelt
+
+
+def _unknown(what: str, names: Collection[str], known: Collection[str]) -> list[str]:
+    return [
+        f"unknown {what} {name!r}"
+        + "".join(f" (did you mean {close!r}?)" for close in get_close_matches(name, known, n=1))
+        for name in names
+        if name not in known
+    ]

@@ -1,0 +1,133 @@
+"""The folder that `run` fills: it resumes, and never holds a mix of two results.
+
+Each file is written under a hidden name first. Publishing removes the files that are out of date,
+from the report backwards, and then reveals the new ones, from the first step forwards. So the
+visible files are always the first steps of one run, and all of it if the report is there.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dpcli.data.atomic import PIPE, is_one_of, require_writable, write_bytes
+from dpcli.errors import InputError
+from dpcli.progress import note
+
+COHORT, REPORT = "cohort.parquet", "report.html"
+FILES = (
+    COHORT,
+    "kernel.npz",
+    "dps.parquet",
+    "policy.npz",
+    "evaluation.parquet",
+    "clusters.parquet",
+    "mdp.npz",
+    "plan.npz",
+    REPORT,
+)
+LEDGER, LOCK = ".run.json", ".run.lock"
+
+
+class RunFolder:
+    """A `key` is a digest of all that decides a file's bytes: step, settings and inputs."""
+
+    def __init__(self, path: Path, origins: Sequence[os.stat_result]) -> None:
+        self.path, self.origins = path, origins
+        self.ledger = _read_ledger(path / LEDGER)  # key: SHA-256 of the file that it gave
+        self.current: dict[str, str] = {}  # this run's files so far, with their keys
+        self.pending: set[str] = set()
+
+    def find(self, name: str, key: str) -> Path | None:
+        """Return the file that an earlier run made for `key`, if it is intact, and keep it."""
+        for path in (self.path / name, self._hidden(name)):
+            if key in self.ledger and path.is_file() and _digest(path) == self.ledger[key]:
+                self.current[name] = key
+                if path.name != name:
+                    self.pending.add(name)
+                return path
+        return None
+
+    def add(self, name: str, key: str, write: Callable[[Path], None]) -> None:
+        """Write a new file. It shows at once, unless that would break up a whole earlier result."""
+        write(self._hidden(name))
+        self.current[name] = key
+        self.pending.add(name)
+        self.ledger[key] = _digest(self._hidden(name))
+        self._write_ledger()
+        if not (self.path / REPORT).exists():
+            self._publish()
+
+    def finish(self) -> None:
+        self._publish()
+        for name in FILES:
+            self._hidden(name).unlink(missing_ok=True)
+        if self.ledger.keys() != set(self.current.values()):
+            self.ledger = {key: self.ledger[key] for key in self.current.values()}
+            self._write_ledger()
+
+    def _publish(self) -> None:
+        for name in reversed(FILES):
+            if name in self.pending or (name not in self.current and self._is_left_over(name)):
+                self._withdraw(name)
+        for name in sorted(self.pending, key=FILES.index):
+            self._hidden(name).replace(self.path / name)
+        self.pending.clear()
+
+    def _withdraw(self, name: str) -> None:
+        """Take a file out of sight, but keep it if there is room: its step may be unchanged."""
+        if self._hidden(name).exists():
+            (self.path / name).unlink(missing_ok=True)
+        else:
+            (self.path / name).replace(self._hidden(name))
+
+    def _is_left_over(self, name: str) -> bool:
+        """A run on a prepared table writes no cohort, so one that is there may be the user's."""
+        path = self.path / name
+        if not path.is_file() or is_one_of(path, self.origins):
+            return False
+        return name != COHORT or _digest(path) in self.ledger.values()
+
+    def _hidden(self, name: str) -> Path:
+        return self.path / f".{name}.pending"
+
+    def _write_ledger(self) -> None:
+        write_bytes(self.path / LEDGER, json.dumps(self.ledger, indent=1, sort_keys=True).encode())
+
+
+@contextmanager
+def open_folder(
+    path: Path, names: Sequence[str], origins: Sequence[os.stat_result]
+) -> Iterator[RunFolder]:
+    """Create the folder and hold it against other runs, to write `names` from `origins`."""
+    if path == PIPE or (path.exists() and not path.is_dir()):
+        raise InputError(f"the output of `run` is a folder, which {path} is not")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            require_writable(path / name, origins)
+        with (path / LOCK).open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                note(f"Waiting for another run to finish with {path}.")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            folder = RunFolder(path, origins)
+            yield folder
+            folder.finish()
+    except OSError as error:
+        raise InputError(f"cannot write in {path}: {error.strerror}") from None
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_ledger(path: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):  # without it, every step just runs again
+        return dict(json.loads(path.read_bytes()))
+    return {}
