@@ -1,0 +1,135 @@
+"""`find-dps`: mark each row's safe actions, and the decision points where there are several."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dpcli.arrays import Bools
+from dpcli.data import storage
+from dpcli.data.artifacts import Archive, Header, Table, provenance
+from dpcli.data.cohort import Cohort, read_cohort
+from dpcli.data.columns import ADDED_BY_STEPS, Label, as_text, label_texts
+from dpcli.data.features import Features
+from dpcli.errors import InputError
+from dpcli.kernel.similarity import Kernel
+from dpcli.progress import note
+from dpcli.settings.find_dps import SupportSettings
+from dpcli.support.precedents import Precedents
+from dpcli.support.rule import SupportRule, choose_delta, safe_sets
+
+
+def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
+    """Add `safe_actions`, `is_decision_point` and `is_supported`; train rows are the precedents."""
+    kernel.require("kernel")
+    cohort = read_cohort(table)
+    cohort.train.require("action")
+    Features.from_json(kernel.header.fitted["features"]).check(cohort)
+    similarity = Kernel.from_json(kernel.arrays)
+    precedents = training_precedents(cohort.train, similarity)
+    delta = settings.delta
+    if delta is None:
+        rng = np.random.default_rng(settings.seed)
+        delta = choose_delta(precedents, settings.min_neighbors, rng)
+    rule = SupportRule(delta, settings.min_neighbors, settings.fallback)
+    frame, summary = _mark(cohort, similarity, precedents, cohort.train.labels, rule)
+    summary |= {"delta_from_data": settings.delta is None, "own_precedents": True}
+    _describe(summary)
+    inputs = {"table": _without_later_steps(table), "kernel": _only_the_kernel(kernel)}
+    fitted = {"kernel": similarity.to_json(), "support": rule.to_json()}
+    record = provenance("dps", settings, inputs, step="find_dps", summary=summary, fitted=fitted)
+    return Table(frame, **record)
+
+
+def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
+    """Return the cohort's train rows as precedents, whose actions index `cohort.labels`."""
+    train = cohort.train
+    action = cohort.episodes.action[cohort.is_train]
+    points = kernel.embed(train.states(kernel.features)[: len(train)])
+    return Precedents(points, action, train.episodes.patient, len(cohort.labels))
+
+
+def safe_mask(cohort: Cohort, labels: Sequence[Label]) -> Bools:
+    """Read the `safe_actions` column as a (len(cohort), len(labels)) mask."""
+    if "safe_actions" not in cohort or cohort.column("safe_actions").dtype != pl.List:
+        raise InputError("the table has no list column 'safe_actions'; run `dpcli find-dps` first")
+    sets = cohort.column("safe_actions")
+    row = np.repeat(np.arange(len(cohort)), sets.list.len().fill_null(0).to_numpy())
+    members = as_text(sets.drop_nulls().explode(empty_as_null=False))
+    code = members.replace_strict(
+        label_texts(labels), range(len(labels)), default=-1, return_dtype=pl.Int64
+    ).to_numpy()
+    mask = np.zeros((len(cohort), len(labels)), bool)
+    mask[row[code >= 0], code[code >= 0]] = True
+    return mask
+
+
+def label_lists(mask: Bools, labels: Sequence[Label]) -> pl.Series:
+    """Turn an (n_rows, len(labels)) mask into a column of lists of labels."""
+    packed = np.packbits(mask, axis=1)
+    keys = np.ascontiguousarray(packed).view(f"S{packed.shape[1]}").ravel()
+    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
+    lists = [[labels[code] for code in np.flatnonzero(marks)] for marks in mask[first]]
+    return pl.Series(lists, dtype=pl.List(pl.Series(labels).dtype)).gather(place)
+
+
+def _mark(
+    cohort: Cohort, kernel: Kernel, precedents: Precedents, labels: list[Label], rule: SupportRule
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    points = kernel.embed(cohort.states(kernel.features)[: len(cohort)])
+    safe, is_supported = safe_sets(precedents, points, rule)
+    n_safe = safe.sum(1)
+    is_decision_point = is_supported & (n_safe > 1)
+    columns = {
+        "safe_actions": label_lists(safe, labels),
+        "is_decision_point": pl.Series(is_decision_point),
+        "is_supported": pl.Series(is_supported),
+    }
+    frame = cohort.table.frame.drop(ADDED_BY_STEPS, strict=False).with_columns(
+        cohort.in_table_order(values).alias(name) for name, values in columns.items()
+    )
+    summary = rule.to_json() | {
+        "n_rows": len(cohort),
+        "n_precedent_patients": precedents.n_patients,
+        "n_decision_points": int(is_decision_point.sum()),
+        "n_unsupported": int((~is_supported).sum()),
+        "share_decision_points": float(is_decision_point.mean()),
+        "share_unsupported": float(1 - is_supported.mean()),
+        "mean_safe_actions": float(n_safe.mean()),
+    }
+    return frame, summary
+
+
+def _without_later_steps(table: Table) -> Table:
+    """Clusters of earlier decision points say nothing about the new ones."""
+    header = table.header
+    fitted = {key: value for key, value in header.fitted.items() if key != "clusters"}
+    summary = {key: value for key, value in header.summary.items() if key != "cluster"}
+    header = replace(header, fitted=fitted, summary=summary)
+    return replace(table, header=header, digest=storage.digest(table))
+
+
+def _only_the_kernel(kernel: Archive) -> Archive:
+    """The kernel may come from another table, whose preparation must not pass for this one's."""
+    header = Header(
+        fitted={"features": kernel.header.fitted["features"]},
+        summary={"learn_kernel": kernel.header.summary["learn_kernel"]},
+    )
+    return replace(kernel, header=header, digest=storage.digest(kernel))
+
+
+def _describe(summary: dict[str, Any]) -> None:
+    source = " (chosen from the data)" if summary["delta_from_data"] else ""
+    note(
+        f"{summary['n_decision_points']:,} of {summary['n_rows']:,} rows "
+        f"({summary['share_decision_points']:.1%}) are decision points, at --delta "
+        f"{summary['delta']}{source} and --min-neighbors {summary['min_neighbors']}."
+    )
+    fallback = "every action" if summary["fallback"] == "all" else "the nearest row's action"
+    if summary["n_unsupported"]:
+        note(
+            f"{summary['n_unsupported']:,} rows ({summary['share_unsupported']:.1%}) have no "
+            f"action with enough precedent, and get {fallback}."
+        )

@@ -1,0 +1,36 @@
+"""How well predicted probabilities match the logged actions."""
+
+import numpy as np
+
+from dpcli.arrays import Bools, Floats, Ints
+
+
+def action_scores(log_probability: Floats, action: Ints) -> dict[str, float | None]:
+    """Return accuracy, log-loss and AUC from (n_rows, n_actions) log probabilities.
+
+    The AUC is one action against the rest, weighted by each action's rows. It is None where the
+    rows hold a single action.
+    """
+    seen, n_rows = np.unique(action, return_counts=True)
+    auc = None
+    if len(seen) > 1:
+        each = [_auc(log_probability[:, code], action == code) for code in seen]
+        auc = float(np.average(each, weights=n_rows))
+    return {
+        "accuracy": float(np.mean(log_probability.argmax(1) == action)),
+        "log_loss": abs(float(log_probability[np.arange(len(action)), action].mean(dtype=float))),
+        "auc": auc,
+    }
+
+
+def _auc(score: Floats, positive: Bools) -> float:
+    """The chance that a positive row outscores a negative one, a tie counting half."""
+    negatives = np.sort(score[~positive])
+    below, up_to = (np.searchsorted(negatives, score[positive], side) for side in ("left", "right"))
+    return float((below + up_to).mean() / 2 / len(negatives))
+
+
+def action_shares(action: Ints, n_actions: int) -> Floats:
+    """Return how often each action is taken, smoothed so that an unseen one is not impossible."""
+    counts = np.bincount(action, minlength=n_actions) + 0.5
+    return counts / counts.sum()

@@ -1,0 +1,142 @@
+"""Logged rows as precedents: which patients were in a similar state, and what they were given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dpcli.arrays import Floats, Ints
+from dpcli.kernel.similarity import squared_radius
+from dpcli.parallel import map_blocks
+from dpcli.support.search import UNROLL, lower_to_patients, search
+from dpcli.support.tiles import TILE, Tree, as_tiles, build_tree, distinct_rows, nearby_order
+
+TILES_PER_BLOCK = 64
+FEW_QUERIES = 512  # scanning for so few costs less than ordering the precedents
+
+
+@dataclass(frozen=True, eq=False)
+class _Forest:
+    trees: dict[int, Tree]  # by action, the most common first
+    n_patients_given: dict[int, int]
+    n_patients: int
+    n_actions: int
+
+
+@dataclass(frozen=True, eq=False)
+class Precedents:
+    """Exact searches among points from `Kernel.embed`. A row of unknown action is no precedent."""
+
+    points: Floats  # (n_rows, n_dimensions)
+    action: Ints  # below n_actions, or negative where unknown
+    patient: Ints  # 0, 1, ...
+    n_actions: int
+    _forests: dict[bool, _Forest] = field(default_factory=dict, init=False, repr=False)
+
+    def count(self, queries: Floats, delta: float, limit: int) -> Ints:
+        """Count the distinct patients given each action at a similarity of at least `delta`.
+
+        Returns (n_queries, n_actions). Counting stops at `limit`, so a small limit is faster.
+        """
+        counts = self._ask(_count, queries, squared_radius(delta), limit, title="Counting patients")
+        return counts.astype(np.int32)
+
+    def nearest_action(self, queries: Floats) -> Ints:
+        """Return the action of each query's nearest row; in a tie, the more common action."""
+        return self._ask(_nearest_action, queries, title="Finding the nearest rows")
+
+    def reach(self, queries: Floats, n_patients: int) -> Floats:
+        """Return the squared distance within which each query has `n_patients` distinct patients.
+
+        Every query is compared with every row, so ask for a sample only.
+        """
+        return self._ask(_reach, queries, n_patients, title="Choosing delta", tiles_per_block=1)
+
+    @cached_property
+    def n_patients(self) -> int:
+        """How many patients have a row of known action."""
+        return _n_distinct(self.patient[self.action >= 0])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "precedent_points": self.points,
+            "precedent_action": self.action.astype(np.int16),
+            "precedent_patient": self.patient.astype(np.int32),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_actions: int) -> "Precedents":
+        points, action, patient = (
+            arrays[f"precedent_{n}"] for n in ("points", "action", "patient")
+        )
+        return cls(points, action, patient, n_actions)
+
+    def _ask(
+        self,
+        work: Callable[..., np.ndarray],
+        queries: Floats,
+        *arguments: Any,
+        title: str,
+        tiles_per_block: int = TILES_PER_BLOCK,
+    ) -> np.ndarray:
+        """Run `work` on each distinct query once, in tiles of queries that lie close together."""
+        queries = _padded(queries)
+        distinct, place = distinct_rows(queries)
+        queries = queries[distinct]
+        order = nearby_order(queries, np.arange(len(queries)))
+        tiles = as_tiles(queries, order)
+        blocks = np.split(tiles, range(tiles_per_block, len(tiles), tiles_per_block))
+        forest = self._forest(ordered=len(queries) > FEW_QUERIES)
+        answers = np.concatenate(map_blocks(work, blocks, forest, *arguments, title=title))
+        return answers[np.argsort(order)[place]]
+
+    def _forest(self, *, ordered: bool) -> _Forest:
+        ordered = ordered or True in self._forests
+        if ordered not in self._forests:
+            points, trees, n_given = _padded(self.points), {}, {}
+            n_rows = np.bincount(self.action[self.action >= 0], minlength=self.n_actions)
+            for action in np.argsort(-n_rows, kind="stable")[: np.count_nonzero(n_rows)].tolist():
+                rows = np.flatnonzero(self.action == action)
+                rows = nearby_order(points, rows) if ordered else rows
+                trees[action] = build_tree(points, self.patient, rows)
+                n_given[action] = _n_distinct(self.patient[rows])
+            n_patients = int(self.patient.max(initial=0)) + 1
+            self._forests[ordered] = _Forest(trees, n_given, n_patients, self.n_actions)
+        return self._forests[ordered]
+
+
+def _padded(points: Floats) -> Floats:
+    points = np.ascontiguousarray(points, np.float32)
+    n_missing = -points.shape[1] % UNROLL
+    return np.pad(points, ((0, 0), (0, n_missing))) if n_missing else points
+
+
+def _n_distinct(patient: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(patient)))
+
+
+def _count(queries: Floats, forest: _Forest, radius: float, limit: int) -> Ints:
+    counts = np.zeros((len(queries) * TILE, forest.n_actions), np.min_scalar_type(limit))
+    radii = np.full((len(queries), TILE), radius)
+    for action, tree in forest.trees.items():
+        enough = min(limit, forest.n_patients_given[action])
+        counts[:, action] = search(tree, queries, radii, enough, forest.n_patients).ravel()
+    return counts
+
+
+def _nearest_action(queries: Floats, forest: _Forest) -> Ints:
+    nearest = np.zeros((len(queries), TILE), np.int64)
+    radii = np.full(nearest.shape, np.inf)
+    # The rarest action goes first, since a later one wins a tie.
+    for action, tree in reversed(forest.trees.items()):
+        nearest[search(tree, queries, radii, 0, 0) > 0] = action
+    return nearest.ravel()
+
+
+def _reach(queries: Floats, forest: _Forest, n_patients: int) -> Floats:
+    nearest = np.full((forest.n_patients, TILE), np.inf, np.float32)
+    for tree in forest.trees.values():
+        lower_to_patients(tree, queries, np.zeros(TILE, np.float32), nearest)
+    return np.partition(nearest, n_patients - 1, axis=0)[n_patients - 1].copy()
