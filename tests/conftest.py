@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from dpcli.parallel import limit_threads
+
 ROOT = Path(__file__).resolve().parent.parent
+
+limit_threads(None)  # as the command does, so that tests of the API get the command's bytes
 
 
 @pytest.fixture
