@@ -1,0 +1,41 @@
+"""Weights that make the visits given one action resemble a wider group."""
+
+import numpy as np
+
+from dpcli.arrays import Bools, Floats
+
+LARGEST_Z = 3.0
+RIDGE = 1.0
+MAX_STEPS = 50
+
+
+def balancing_weights(points: Floats, given: Bools) -> Floats:
+    """Return weights on `points[given]`, summing to 1, whose mean is near that of all `points`.
+
+    This is entropy balancing: w ∝ exp(λ · z), where λ minimises log Σ exp(λ · z) + RIDGE |λ|² / 2n
+    on standardised features z. The ridge keeps λ finite where no exact balance exists.
+    """
+    spread = points.std(axis=0, dtype=float)
+    z = (points - points.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
+    z = z.clip(-LARGEST_Z, LARGEST_Z)
+    z = z[given] - z.mean(axis=0)
+    ridge = RIDGE / len(z)
+
+    def loss(tilt: Floats) -> float:
+        return float(np.logaddexp.reduce(z @ tilt) + ridge * tilt @ tilt / 2)
+
+    tilt = np.zeros(z.shape[1])
+    for _ in range(MAX_STEPS):
+        weights = np.exp(z @ tilt - (z @ tilt).max())
+        weights /= weights.sum()
+        mean = weights @ z
+        gradient = mean + ridge * tilt
+        hessian = (z.T * weights) @ z - np.outer(mean, mean) + ridge * np.eye(len(tilt))
+        step = np.linalg.solve(hessian, gradient)
+        if gradient @ step < 1e-9:
+            break
+        current = loss(tilt)
+        while loss(tilt - step) > current:
+            step /= 2
+        tilt -= step
+    return weights

@@ -1,0 +1,93 @@
+"""From the estimated model and an expert's overrides to the problem that the planner solves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpcli.arrays import Floats
+from dpcli.errors import InputError
+from dpcli.summary.model import USUAL_CARE, Model
+from dpcli.summary.overrides import EndReward, Order, Override
+from dpcli.summary.planner import Problem
+
+TRUST = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class SummaryMdp:
+    model: Model
+    gamma: float
+    end_rewards: Floats  # the mean reward on the last row, per end state
+    cut_off: int | None  # its place among the end states
+    usual_care: Floats  # (n_clusters, n_actions): shares of the first action
+
+    @property
+    def n_nodes(self) -> int:
+        return 1 + len(self.usual_care)
+
+
+def pose(mdp: SummaryMdp, overrides: Sequence[Override], min_patients: int) -> Problem:
+    """Fold the end states into the rewards, and apply the overrides."""
+    model = mdp.model
+    changed = {each.end_state: each.reward for each in overrides if isinstance(each, EndReward)}
+    usual = model.effective_patients[model.node]
+    own = model.effective_patients.clip(min=1)
+    problem = Problem(
+        model.node,
+        *_fold(mdp, model.reward, model.discount, changed),
+        allowed=~model.everywhere & (model.patients >= min_patients),
+        excess_variance=(model.reach**2 * usual / own - model.reach).clip(min=0),
+    )
+    problem = _anchor(problem, mdp, changed)
+    for order in overrides:
+        if isinstance(order, Order):
+            problem = _obey(problem, order, mdp)
+    return problem
+
+
+def _fold(
+    mdp: SummaryMdp, reward: Floats, discount: Floats, changed: dict[int, float]
+) -> tuple[Floats, Floats]:
+    """A stay that is cut off goes on from its last cluster, unless that state has a reward."""
+    onward, ending = discount[..., : mdp.n_nodes].copy(), discount[..., mdp.n_nodes :]
+    for state, new in changed.items():
+        reward = reward + (new - mdp.end_rewards[state]) * ending[..., state] / mdp.gamma
+    if mdp.cut_off is not None and mdp.cut_off not in changed:
+        onward[:, np.arange(len(mdp.model.node)), mdp.model.node] += ending[..., mdp.cut_off]
+    return reward, onward
+
+
+def _anchor(problem: Problem, mdp: SummaryMdp, changed: dict[int, float]) -> Problem:
+    full_discount = mdp.model.full_discount.copy()
+    if mdp.cut_off in changed:
+        full_discount[..., mdp.n_nodes + mdp.cut_off] = full_discount[..., : mdp.n_nodes].sum(-1)
+        full_discount[..., : mdp.n_nodes] = 0
+    reward, discount = _fold(mdp, mdp.model.full_reward, full_discount, changed)
+    observed = replace(problem, reward=reward, discount=discount)
+    values = observed.values(problem.fallback)
+    gap = observed.action_values(values) - problem.action_values(values)
+    return replace(problem, reward=problem.reward + TRUST * gap)
+
+
+def _obey(problem: Problem, order: Order, mdp: SummaryMdp) -> Problem:
+    """Change what the cluster falls back on, and which alternatives it keeps."""
+    model = mdp.model
+    here = model.node == order.cluster
+    named = np.isin(model.action, order.actions)
+    barred = here & named if order.verb == "forbid" else here
+    problem = replace(problem, allowed=problem.allowed & ~barred)
+    given = here & model.everywhere & (model.action != USUAL_CARE)
+    if order.verb == "defer" or (order.verb == "forbid" and not (given & named).any()):
+        return problem
+    options = np.flatnonzero(given & (named if order.verb == "force" else ~named))
+    if not len(options):
+        raise InputError(
+            f"overrides: '{order.text}' leaves no action that ever opened a visit to that "
+            "cluster, so what would follow is unknown"
+        )
+    shares = mdp.usual_care[order.cluster - 1, model.action[options]]
+    reward, discount = problem.reward.copy(), problem.discount.copy()
+    reward[:, order.cluster] = np.average(reward[:, options], axis=1, weights=shares)
+    discount[:, order.cluster] = np.average(discount[:, options], axis=1, weights=shares)
+    return replace(problem, reward=reward, discount=discount)

@@ -1,0 +1,70 @@
+"""Algorithm 4: trajectories as sequences of visits to clusters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.arrays import Bools, Floats, Ints
+from dpcli.data.episodes import Episodes
+
+START = 0
+CUT_OFF = "cut off"
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """Arrays of shape (n_visits,), in the order of the rows.
+
+    Nodes number the start of a trajectory 0, the clusters 1 to K and the end states from K + 1.
+    Each trajectory opens with a visit to the start, which spans any rows before its first cluster.
+    """
+
+    row: Ints  # its first
+    length: Ints  # rows in the cluster; 0 at the start
+    node: Ints
+    next_node: Ints
+    elapsed: Ints  # steps until the next visit, or the end
+    reward: Floats  # over those steps, discounted to the first
+    trajectory: Ints
+    patient: Ints
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def subset(self, keep: Bools) -> "Visits":
+        return Visits(**{name: values[keep] for name, values in vars(self).items()})
+
+    def rows(self) -> tuple[Ints, Ints]:
+        """Return the rows spent in clusters, and the visit that each belongs to."""
+        visit = np.repeat(np.arange(len(self)), self.length)
+        offset = np.arange(len(visit)) - (self.length.cumsum() - self.length)[visit]
+        return self.row[visit] + offset, visit
+
+
+def find_visits(episodes: Episodes, cluster: Ints, end_node: Ints, gamma: float) -> Visits:
+    """Condense each run of rows in one cluster. `end_node` has one entry per trajectory.
+
+    The thesis's pseudocode never updates the label that it compares with. As its prose says, a
+    visit opens where the label differs from the previous row's, so a return to the same cluster
+    after rows outside any is a new visit.
+    """
+    opens = (cluster > 0) & (episodes.is_first | (cluster != np.roll(cluster, 1)))
+    row = np.r_[np.flatnonzero(episodes.is_first), np.flatnonzero(opens)]
+    node = np.r_[np.full(len(end_node), START), cluster[opens]]
+    order = np.lexsort((node, row))
+    row, node = row[order], node[order]
+    trajectory = episodes.trajectory[row]
+    elapsed = np.diff(row, append=len(episodes))
+    visit = np.repeat(np.arange(len(row)), elapsed)
+    discounted = episodes.reward * gamma ** (np.arange(len(episodes)) - row[visit])
+    following = np.append(node[1:], START)
+    return Visits(
+        row=row,
+        length=np.bincount(visit[cluster > 0], minlength=len(row)),
+        node=node,
+        next_node=np.where(following == START, end_node[trajectory], following),
+        elapsed=elapsed,
+        reward=np.bincount(visit, discounted, len(row)),
+        trajectory=trajectory,
+        patient=episodes.patient[row],
+    )
