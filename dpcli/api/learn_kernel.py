@@ -12,7 +12,7 @@ from dpcli.data.features import choose_features
 from dpcli.errors import InputError
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.scores import action_scores, action_shares
-from dpcli.kernel.screening import forest_importance
+from dpcli.kernel.screening import forest_importance, screening_sample
 from dpcli.kernel.similarity import Kernel
 from dpcli.progress import note
 from dpcli.settings.learn_kernel import KernelSettings
@@ -20,7 +20,7 @@ from dpcli.settings.learn_kernel import KernelSettings
 HELD_OUT_SHARE = 0.15
 FEWEST_PATIENTS = 5
 # More rows than these change the result by less than another seed does.
-MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS, MOST_SCREENING_ROWS = 500_000, 20_000, 30_000
+MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS = 500_000, 20_000
 
 
 def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
@@ -86,11 +86,13 @@ def _screen(
     """Return each feature's importance, the greatest first; nothing if the table is narrow."""
     if len(names) <= settings.max_features:
         return {}
-    rows = _sample(rows, MOST_SCREENING_ROWS, rng)
+    thesis = settings.screening == "thesis"
+    if not thesis:
+        rows = rows[screening_sample(train.episodes.action[rows], rng)]
     states = _states(train, names, rows)
     standard = standardise(states, *robust_scale(states))
     action = train.episodes.action[rows]
-    importance = forest_importance(standard, action, depth=settings.screening_depth, rng=rng)
+    importance = forest_importance(standard, action, thesis=thesis, rng=rng)
     order = np.lexsort((~standard.any(0), -importance))  # constant features lose a tie
     return {names[position]: float(importance[position]) for position in order}
 

@@ -22,8 +22,10 @@ STEPS_PER_CHECK = 50
 PATIENCE = 5  # checks without a gain
 LEAST_GAIN = 3e-4
 AVERAGING = 0.04  # the newest step's share in the running average of the parameters
-RIDGE = 0.01
-COEFFICIENT_GAIN = 3.0
+RIDGE = 0.03
+COEFFICIENT_STEP = 0.3  # random features are correlated, so their coefficients need short steps
+STARTING_SIMILARITY, LARGEST_STARTING_WEIGHT = 0.01, 2.5
+SMALL_WEIGHT = 0.05  # the penalty is L1 below this, and logarithmic above
 PREDICTION_ROWS = 1024  # their random features stay in the processor's cache
 
 
@@ -48,10 +50,9 @@ class _Machine:
         widths = (n_inputs, *NETWORK_WIDTHS) if settings.network else (n_inputs,)
         fourier = RandomFeatures.draw(widths[-1], settings.random_features, rng)
         self.frequencies, self.phases = map(self.tensor, (fourier.frequencies, fourier.phases))
-        self.gain = COEFFICIENT_GAIN * fourier.amplitude
-        # Typical states start at a squared distance of 1, where the kernel has a slope.
+        self.gain = COEFFICIENT_STEP * fourier.amplitude
         parts = [
-            np.full(n_inputs, -0.5 * np.log(2 * n_inputs)),
+            np.full(n_inputs, np.log(_starting_weight(n_inputs, settings.network))),
             np.zeros((settings.random_features, len(log_prior))),
             log_prior,
         ]
@@ -83,6 +84,22 @@ class _Machine:
 
     def predict(self, flat: Tensor, standard: Tensor) -> Tensor:
         return torch.cat([self.logits(flat, rows) for rows in standard.split(PREDICTION_ROWS)])
+
+
+def _starting_weight(n_inputs: int, network: bool) -> float:
+    """Start narrow: descent widens a narrow kernel, but a wide one never sees fine structure.
+
+    Two standard normal states have a mean similarity of (1 + 4w²)^(-d/2). A network instead
+    starts where its tanh is not yet flat.
+    """
+    if network:
+        return (2 * n_inputs) ** -0.5
+    return min(LARGEST_STARTING_WEIGHT, (STARTING_SIMILARITY ** (-2 / n_inputs) - 1) ** 0.5 / 2)
+
+
+def _size(weights: Tensor) -> Tensor:
+    """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""
+    return SMALL_WEIGHT * (weights / SMALL_WEIGHT).log1p().sum()
 
 
 def find_device(name: str) -> torch.device:
@@ -155,7 +172,7 @@ def train(
 ) -> ActionModel:
     """Minimise cross-entropy by mini-batches, until it stops falling on the `held_out` rows.
 
-    Departures from the thesis: the loss has its logarithm, an intercept, an L1 penalty on the
+    Departures from the thesis: the loss has its logarithm, an intercept, a sparsity penalty on the
     weights and a ridge on the coefficients; both penalties fade as the rows grow.
     """
     fitting = np.flatnonzero(~held_out)
@@ -172,11 +189,11 @@ def train(
         batch = torch.as_tensor(rng.choice(fitting, settings.batch_size), device=machine.device)
         weights, coefficients, _, _ = machine.unpack(flat)
         misfit = cross_entropy(machine.logits(flat, inputs[batch]), targets[batch], class_weight)
-        return misfit + l1 * weights.sum() + ridge * coefficients.square().sum()
+        return misfit + l1 * _size(weights) + ridge * coefficients.square().sum()
 
     def held_out_loss(flat: Tensor) -> float:
         misfit = cross_entropy(machine.predict(flat, held_inputs), held_targets, class_weight)
-        return float(misfit + l1 * machine.unpack(flat)[0].sum())
+        return float(misfit + l1 * _size(machine.unpack(flat)[0]))
 
     with _one_thread():
         steps = _descend(loss, machine.start, settings.learning_rate)

@@ -1,5 +1,7 @@
 """The options of `learn-kernel`."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from dpcli.settings import FeatureSettings, SeededSettings
@@ -9,8 +11,9 @@ class KernelSettings(FeatureSettings, SeededSettings):
     max_features: int = Field(
         default=20, ge=1, description="Screen a wider table down to this many features."
     )
-    screening_depth: int = Field(
-        default=3, ge=1, le=30, description="Depth of the trees in the screening forest."
+    screening: Literal["forest", "thesis"] = Field(
+        default="forest",
+        description="Screen with deeper trees on a sample, or with the thesis's forest on all rows.",
     )
     indicators: bool = Field(
         default=True, description="Let the kernel use the was-measured indicators."
@@ -22,15 +25,15 @@ class KernelSettings(FeatureSettings, SeededSettings):
         default=False, description="Give every action the same total weight in the loss."
     )
     sparsity: float = Field(
-        default=0.3,
+        default=3.0,
         ge=0,
         le=100,
-        description="Strength of the L1 penalty that shrinks the weights of irrelevant features.",
+        description="Strength of the penalty that shrinks the weights of irrelevant features.",
     )
     random_features: int = Field(
         default=500, ge=1, le=20_000, description="Random Fourier features used in training."
     )
-    learning_rate: float = Field(default=0.03, gt=0, le=1, description="Step size of Adam.")
+    learning_rate: float = Field(default=0.06, gt=0, le=1, description="Step size of Adam.")
     batch_size: int = Field(default=256, ge=1, le=65_536, description="Rows per training step.")
     training_steps: int = Field(
         default=3000, ge=1, description="Most training steps, if early stopping does not end it."
