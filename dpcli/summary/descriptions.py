@@ -9,7 +9,7 @@ from dpcli.arrays import Bools, Floats, Ints
 
 MAX_CONDITIONS = 3
 MIN_IMPROVEMENT = 0.01  # in F1: a condition must earn its words
-QUANTILES = np.r_[0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99]
+QUANTILES = np.linspace(0.01, 0.99, 99)
 MAX_LEVELS = 16
 
 Rule = dict[int, tuple[int, int]]  # feature: its lowest and highest bin
@@ -29,27 +29,19 @@ class _Scale:
 
     name: str
     cuts: Floats
-    levels: Floats | None  # each bin's one value, for a score or a flag
+    is_whole: bool
+    is_flag: bool
     starts_at_zero: bool  # the first bin is "none", as with a dose
 
     def phrase(self, low: int, high: int) -> str:
-        is_open = low == 0, high == len(self.cuts)
-        if self.levels is not None:
-            first, last = (_number(self.levels[end]) for end in (low, high))
-            if self.levels.tolist() == [0, 1]:
-                return self.name if low else f"no {self.name}"
-            if low == high:
-                return f"{self.name} {first}"
-            if any(is_open):
-                return f"{self.name} " + (f"up to {last}" if is_open[0] else f"{first} or more")
-            return f"{self.name} {first} to {last}"
-        if self.starts_at_zero and high == 0:
-            return f"no {self.name}"
-        if is_open[0]:
+        if self.is_flag or (self.starts_at_zero and high == 0):
+            return self.name if low else f"no {self.name}"
+        if low == 0:
             return f"{self.name} up to {_number(self.cuts[high])}"
-        if is_open[1]:
+        if high == len(self.cuts):
             return f"{self.name} above {_number(self.cuts[low - 1])}"
-        return f"{self.name} above {_number(self.cuts[low - 1])} up to {_number(self.cuts[high])}"
+        first, last = _number(self.cuts[low - 1] + self.is_whole), _number(self.cuts[high])
+        return f"{self.name} {first}" + (f" to {last}" if last != first else "")
 
 
 def describe(
@@ -82,14 +74,17 @@ def describe(
 
 def _scale(name: str, values: Floats) -> _Scale:
     levels = np.unique(values)
-    if len(levels) <= MAX_LEVELS and (levels == levels.round()).all():
-        return _Scale(name, levels[:-1], levels, starts_at_zero=False)
+    is_whole = bool((levels == levels.round()).all())
+    if is_whole and len(levels) <= MAX_LEVELS:  # a score or a flag
+        return _Scale(name, levels[:-1], True, levels.tolist() == [0, 1], starts_at_zero=False)
     # Rounded inner quantiles read well, and are not one patient's value as an extreme is.
     quantiles = np.quantile(values, QUANTILES).astype(float)
-    spread = quantiles[-3] - quantiles[2] or float(values.std()) or 1.0
-    cuts = np.unique(quantiles.round(1 - int(np.floor(np.log10(spread / 2)))).astype(values.dtype))
+    spread = quantiles[-5] - quantiles[4] or float(values.std(dtype=float)) or 1.0
+    decimals = 1 - int(np.floor(np.log10(spread / 2)))
+    cuts = np.unique(quantiles.round(min(decimals, 0) if is_whole else decimals))
+    cuts = cuts.astype(values.dtype)
     cuts = cuts[(cuts >= levels[0]) & (cuts < levels[-1])]
-    return _Scale(name, cuts, None, starts_at_zero=bool(len(cuts) and cuts[0] == levels[0] == 0))
+    return _Scale(name, cuts, is_whole, False, bool(len(cuts) and cuts[0] == levels[0] == 0))
 
 
 def _number(value: np.floating) -> str:

@@ -77,7 +77,7 @@ def tally(index: tuple[Ints, ...], patient: Ints, shape: tuple[int, ...]) -> Tal
     tries = np.bincount(in_row, hits)[in_row]  # the same patient's events in the whole row
 
     def total(values: np.ndarray) -> Floats:
-        return np.bincount(cell, values, size).reshape(shape)
+        return np.bincount(cell, values, size).reshape(shape).astype(float)
 
     counts, cross = total(hits), total(hits * tries)
     n = counts.sum(axis=-1, keepdims=True).clip(min=1)

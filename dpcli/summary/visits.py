@@ -64,7 +64,7 @@ def find_visits(episodes: Episodes, cluster: Ints, end_node: Ints, gamma: float)
         node=node,
         next_node=np.where(following == START, end_node[trajectory], following),
         elapsed=elapsed,
-        reward=np.bincount(visit, discounted, len(row)),
+        reward=np.bincount(visit, discounted, len(row)).astype(float),
         trajectory=trajectory,
         patient=episodes.patient[row],
     )
