@@ -62,13 +62,12 @@ def load(name: str) -> Command:
         "--config", help="TOML file of options.", is_eager=True, callback=_apply_config
     )
     parameters = dict(own)
-    for parameter in (
-        *(parameter for settings in groups.values() for parameter in flags(settings)),
-        keyword("config", Annotated[Path | None, config], None),
-        *COMMON,
-        *(() if name in ON_ONE_MACHINE else CLUSTER),
-    ):
-        parameters.setdefault(parameter.name, parameter)
+    for group, settings in groups.items():
+        # The later steps of `run` have too many options to list, and a --help of their own.
+        for parameter in flags(settings, hidden=name == "run" and group != "prepare"):
+            parameters.setdefault(parameter.name, parameter)
+    common = (keyword("config", Annotated[Path | None, config], None), *COMMON)
+    parameters |= {p.name: p for p in (common if name in ON_ONE_MACHINE else common + CLUSTER)}
     return Command(function, own, groups, parameters)
 
 

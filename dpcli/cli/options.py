@@ -42,7 +42,7 @@ CLUSTER = (
 )
 
 
-def flags(settings: type[Settings]) -> list[inspect.Parameter]:
+def flags(settings: type[Settings], *, hidden: bool) -> list[inspect.Parameter]:
     """Return an option for each field, with its help, bounds and default."""
     parameters = []
     for name, field in settings.model_fields.items():
@@ -54,7 +54,7 @@ def flags(settings: type[Settings]) -> list[inspect.Parameter]:
         }
         switchable = field.annotation is bool and field.default
         names = f"{flag(name)}/{flag('no_' + name)}" if switchable else flag(name)
-        option = typer.Option(names, help=field.description, **bounds)
+        option = typer.Option(names, help=field.description, hidden=hidden, **bounds)
         default = ... if field.is_required() else field.default
         parameters.append(keyword(name, Annotated[field.annotation, option], default))
     return parameters

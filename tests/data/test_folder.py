@@ -33,14 +33,17 @@ def visible(path):
 def die_at_change(patch, n_allowed):
     """Stop the process, in effect, just before a file is renamed or removed."""
     calls = itertools.count()
-    for name in ("replace", "unlink"):
 
-        def change(*arguments, real=getattr(Path, name), **options):
+    def mortal(change):
+        def call(*arguments, **options):
             if next(calls) >= n_allowed:
                 raise Killed
-            return real(*arguments, **options)
+            return change(*arguments, **options)
 
-        patch.setattr(Path, name, change)
+        return call
+
+    patch.setattr(Path, "replace", mortal(Path.replace))
+    patch.setattr(Path, "unlink", mortal(Path.unlink))
 
 
 @pytest.mark.parametrize("old_names", [FILES, FILES[:5]], ids=["whole", "unfinished"])

@@ -1,0 +1,37 @@
+# The analysis one step at a time, to copy and adapt. With `make -j2` the policy and the summary
+# MDP are built side by side. No recipe can leave half a file, so an interrupted make just resumes.
+DPCLI ?= dpcli
+EXTRACT ?= hypotension.csv
+CONFIG ?= dpcli.toml
+OUT ?= out
+
+RESULTS := $(addprefix $(OUT)/,kernel.npz policy.npz evaluation.parquet clusters.parquet mdp.npz plan.npz)
+WRITE = --config $(CONFIG) --quiet -o $@
+
+$(OUT)/report.html: $(RESULTS)
+	$(DPCLI) report $^ $(WRITE)
+
+$(OUT)/cohort.parquet: $(EXTRACT) $(CONFIG)
+	mkdir -p $(OUT)
+	$(DPCLI) prepare $< $(WRITE)
+
+$(OUT)/kernel.npz: $(OUT)/cohort.parquet
+	$(DPCLI) learn-kernel $< $(WRITE)
+
+$(OUT)/dps.parquet: $(OUT)/cohort.parquet $(OUT)/kernel.npz
+	$(DPCLI) find-dps $< --kernel $(OUT)/kernel.npz $(WRITE)
+
+$(OUT)/policy.npz: $(OUT)/dps.parquet
+	$(DPCLI) fit-q $< $(WRITE)
+
+$(OUT)/evaluation.parquet: $(OUT)/cohort.parquet $(OUT)/policy.npz
+	$(DPCLI) evaluate $< --policy $(OUT)/policy.npz $(WRITE)
+
+$(OUT)/clusters.parquet: $(OUT)/dps.parquet
+	$(DPCLI) cluster $< $(WRITE)
+
+$(OUT)/mdp.npz: $(OUT)/clusters.parquet
+	$(DPCLI) compress $< $(WRITE)
+
+$(OUT)/plan.npz: $(OUT)/mdp.npz
+	$(DPCLI) plan $< $(WRITE)
