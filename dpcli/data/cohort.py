@@ -12,17 +12,22 @@ from numpy.typing import DTypeLike, NDArray
 from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.artifacts import TRANSITION_KINDS, Table
 from dpcli.data.columns import (
+    MAX_ROWS,
     NEXT_PREFIX,
     Label,
     as_text,
+    find_name,
+    id_codes,
     label_texts,
+    quoted,
+    require_at_most,
     require_complete,
+    require_discrete,
     require_numbers,
 )
 from dpcli.data.episodes import NO_STATE, UNKNOWN_ACTION, Episodes
 from dpcli.errors import InputError
 
-MAX_ACTIONS = 500
 IMPUTE = "run `dpcli prepare` on the table to impute it, or --exclude it"
 
 
@@ -38,12 +43,20 @@ class Cohort:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.table.frame.schema
+        return self._spelling(name) is not None
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.table.frame.columns)
+
+    def _spelling(self, name: str) -> str | None:
+        return name if name in self._names else find_name(name, self._names)
 
     def column(self, name: str) -> pl.Series:
-        if name not in self:
+        """Return a column in our row order. Letter case in its name does not matter."""
+        if (spelling := self._spelling(name)) is None:
             raise InputError(f"the table has no column {name!r}")
-        return self.table.frame[name].gather(self.rows)
+        return self.table.frame[spelling].gather(self.rows).alias(name)
 
     def in_table_order(self, values: pl.Series) -> pl.Series:
         """Put one value per row back in the order of the table."""
@@ -75,11 +88,7 @@ class Cohort:
             return []
         seen = self.column("action").unique().drop_nulls()
         seen = seen.drop_nans() if seen.dtype.is_float() else seen
-        if len(seen) > MAX_ACTIONS:
-            raise InputError(
-                f"column 'action' has {len(seen)} distinct values and the limit is {MAX_ACTIONS}; "
-                "bin a continuous dose with `dpcli prepare --dose`"
-            )
+        require_discrete(seen)
         plain = seen.dtype.is_integer() or seen.dtype.is_float() or seen.dtype == pl.Boolean
         labels = (seen if plain else as_text(seen)).sort().to_list()
         levels = self.table.header.fitted.get("doses", {}).get("levels", {})
@@ -107,6 +116,13 @@ class Cohort:
             reward = self.column("reward").filter(self.episodes.has_target)
             require_numbers(reward, "give every row a reward, 0 where there is none")
 
+    def require_features(self, features: Sequence[str]) -> None:
+        if missing := [name for name in features if name not in self]:
+            raise InputError(
+                f"the table lacks {len(missing)} of the features ({quoted(missing)}); "
+                "if it is a raw extract, run `dpcli prepare --like` on it first"
+            )
+
     @cached_property
     def episodes(self) -> Episodes:
         """Rewards read as 0 where they are absent: call `require("reward")` before using them."""
@@ -114,7 +130,7 @@ class Cohort:
         terminal = is_last
         if "terminal" in self:
             terminal = self.column("terminal").cast(pl.Boolean).to_numpy()
-        patient = _rank(self.column("patient_id")) if "patient_id" in self else self.trajectory
+        patient = id_codes(self.column("patient_id")) if "patient_id" in self else self.trajectory
         reward = np.zeros(len(self))
         if "reward" in self:
             reward = self.column("reward").cast(pl.Float64, strict=False).to_numpy()
@@ -134,22 +150,18 @@ class Cohort:
     def _has_own_next_state(self, is_last: Bools) -> Bools:
         """Mark the rows whose `next_` columns say something that the following row does not."""
         differs = np.zeros(len(self), bool)
-        for name in self.table.frame.columns:
-            if NEXT_PREFIX + name in self:
+        for name in self._names:
+            if name.startswith(NEXT_PREFIX) and name.removeprefix(NEXT_PREFIX) in self:
                 stated, following = (
                     self.column(n).cast(pl.Float64, strict=False).to_numpy()
-                    for n in (NEXT_PREFIX + name, name)
+                    for n in (name, name.removeprefix(NEXT_PREFIX))
                 )
                 differs |= ~np.isnan(stated) & (is_last | (stated != np.roll(following, -1)))
         return differs
 
     def states(self, features: Sequence[str], dtype: DTypeLike = np.float32) -> Floats:
         """Return the checked (episodes.n_states, n_features) matrix; row i is row i's state."""
-        if missing := [name for name in features if name not in self]:
-            raise InputError(
-                f"the table lacks {len(missing)} of the features ({', '.join(missing[:10])}); "
-                "if it is a raw extract, run `dpcli prepare --like` on it first"
-            )
+        self.require_features(features)
         explicit = np.flatnonzero(self.episodes.next_state >= len(self))
         columns = []
         for name in features:
@@ -188,10 +200,11 @@ def read_cohort(table: Table) -> Cohort:
         )
     if frame.is_empty():
         raise InputError("the table has no rows")
+    require_at_most(MAX_ROWS, len(frame), "rows", "use a sample of the patients")
     for name in ("trajectory_id", "patient_id", "step", "terminal", "split"):
         if name in frame.columns:
             require_complete(frame[name])
-    trajectory = _rank(frame["trajectory_id"])
+    trajectory = id_codes(frame["trajectory_id"])
     step = _step_order(frame["step"]) if "step" in frame.columns else np.arange(len(frame))
     rows = np.lexsort((step, trajectory))
     cohort = Cohort(table, rows, trajectory[rows])
@@ -241,11 +254,6 @@ def _step_order(step: pl.Series) -> np.ndarray:
             "column 'step' must hold numbers, dates or times; `dpcli prepare` reads them from text"
         )
     return step.rank("dense").to_numpy().astype(np.int64)
-
-
-def _rank(ids: pl.Series) -> Ints:
-    """Number ids from 0 in the order of their text."""
-    return as_text(ids).rank("dense").to_numpy().astype(np.int64) - 1
 
 
 def _renumber(sorted_codes: Ints) -> Ints:

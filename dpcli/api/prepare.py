@@ -1,0 +1,198 @@
+"""`prepare`: from a raw extract to a transition table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dpcli.data.artifacts import TRANSITION_KINDS, Artifact, Table, provenance
+from dpcli.data.columns import (
+    ADDED_BY_STEPS,
+    MAX_FEATURES,
+    MAX_ROWS,
+    label_texts,
+    quoted,
+    require_at_most,
+)
+from dpcli.data.sources import plain_columns
+from dpcli.errors import InputError
+from dpcli.preparation import assembly
+from dpcli.preparation.assembly import State
+from dpcli.preparation.doses import describe_doses, fit_doses, require_clear_blanks
+from dpcli.preparation.drift import refuse_drift
+from dpcli.preparation.extract import Extract, arrange
+from dpcli.preparation.recipe import Recipe, spell_out
+from dpcli.preparation.rewards import with_rewards
+from dpcli.preparation.vetting import choose_readings
+from dpcli.progress import note, stage
+from dpcli.settings.prepare import PrepareSettings
+
+# What describes the rows themselves, and so stays true when a table is prepared again.
+LASTING = ("doses", "mortality", "simulation")
+
+
+def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = None) -> Table:
+    """Build actions, rewards, complete features and a split by patient.
+
+    With `like`, follow the recipe stored in that artifact instead of fitting one.
+    """
+    source = _source(table)
+    left_out: dict[str, list[str]] = {}
+    with stage("Preparing the table"):
+        recipe = None if like is None else _stored_recipe(like, table).adapted(source, settings)
+        resolved = spell_out(settings, source) if recipe is None else recipe.settings
+        if recipe is None and settings.next_step:
+            raise InputError("--next-step builds rows to advise on, so it needs --like")
+        ordered = arrange(source, resolved)
+        if recipe is None:
+            extract = _with_roles(ordered, resolved)
+            recipe, left_out = _fit(extract, resolved)
+        else:
+            refuse_drift(ordered, recipe)
+            grown = ordered.with_next_step(recipe.spacing) if settings.next_step else ordered
+            extract = _with_roles(grown, resolved)
+        extract = assembly.with_dose_actions(extract, recipe)
+        state = assembly.build_state(extract, recipe)
+        if like is None:
+            require_at_most(MAX_FEATURES, len(state.columns), "features", "use less --history")
+            recipe = replace(recipe, features=state.sources)
+        frame = assembly.assemble(extract, recipe, state)
+    summary = _count(extract, state) | {
+        "left_out": left_out,
+        "dropped_rows": {
+            "blank": table.header.summary.get("read", {}).get("blank_rows", 0)
+            + len(table.frame)
+            - len(source),
+            "repeated": len(source) - len(ordered),
+            "beyond_max_steps": max(len(ordered) - len(extract), 0),
+        },
+    }
+    _tell(summary, resolved)
+    return _artifact(frame, table, like, settings, recipe, summary)
+
+
+def _source(table: Table) -> pl.DataFrame:
+    table.require(*TRANSITION_KINDS)
+    require_at_most(MAX_ROWS, len(table.frame), "rows", "use a sample of the patients")
+    source = plain_columns(table.frame)
+    if table.header.kind != "table":
+        source = source.drop(ADDED_BY_STEPS, strict=False)
+    if source.width and all(column.has_nulls() for column in source):
+        source = source.filter(~pl.all_horizontal(pl.all().is_null()))
+    if source.is_empty():
+        raise InputError("the table has no rows")
+    return source
+
+
+def _stored_recipe(like: Artifact, table: Table) -> Recipe:
+    if "recipe" not in like.header.fitted:
+        raise InputError(
+            f"the --like {like.header.kind} file holds no recipe, because its table did not come "
+            "from `dpcli prepare`; give new rows the same columns and use them as they are"
+        )
+    if "recipe" in table.header.fitted:
+        raise InputError("the table has been prepared already; give --like the raw extract")
+    return Recipe.from_json(like.header.fitted["recipe"])
+
+
+def _with_roles(extract: Extract, settings: PrepareSettings) -> Extract:
+    if settings.action:
+        extract = assembly.with_labelled_actions(extract, settings.action)
+    if settings.next_step:
+        return extract.with_roles(pl.Series("terminal", np.zeros(len(extract), bool)))
+    return with_rewards(extract, settings)
+
+
+def _fit(extract: Extract, settings: PrepareSettings) -> tuple[Recipe, dict[str, list[str]]]:
+    if not extract.cohort.is_train.any():
+        raise InputError("no patient is on the training side of the split; lower --test-share")
+    if settings.lag and extract.episodes.is_first.all():
+        raise InputError(
+            "every trajectory has one row, so there is no previous row to take measurements "
+            "from; if they precede the dose, say so with --lag 0"
+        )
+    require_clear_blanks(extract, settings)
+    train = extract.subset(extract.cohort.is_train)
+    doses = fit_doses(train, settings)
+    readings, left_out = choose_readings(train, extract, settings)
+    labels = label_texts(train.cohort.labels) if settings.previous_action else []
+    spacing = train.usual_spacing()
+    return Recipe(settings, extract.source.columns, readings, doses, labels, spacing), left_out
+
+
+def _count(extract: Extract, state: State) -> dict[str, Any]:
+    episodes, roles = extract.episodes, extract.roles
+    ends = roles.filter(episodes.is_last)
+    return {
+        "n_rows": len(extract),
+        "n_trajectories": len(ends),
+        "n_patients": episodes.n_patients,
+        "n_test_patients": len(np.unique(episodes.patient[~extract.cohort.is_train])),
+        "n_features": len(state.columns),
+        "n_actions": episodes.n_actions,
+        "n_unknown_actions": roles["action"].null_count() if "action" in roles else len(roles),
+        "n_cut_off": int((~ends["terminal"]).sum()),
+        "n_imputed_rows": int(state.is_imputed.sum()),
+        "n_unseen_category_rows": int(state.columns[assembly.UNSEEN_CATEGORY].sum())
+        if assembly.UNSEEN_CATEGORY in state.columns
+        else 0,
+        "imputed": state.imputed,
+    }
+
+
+def _tell(summary: dict[str, Any], settings: PrepareSettings) -> None:
+    note(
+        "Prepared {n_rows:,} rows: {n_trajectories:,} trajectories of {n_patients:,} patients "
+        "({n_test_patients:,} held out), {n_features} features, {n_actions} actions".format(
+            **summary
+        )
+    )
+    if settings.time is None:
+        note("No --time was given, so each trajectory's rows were taken in the file's order")
+    if settings.lag:
+        note("Measurements come from the previous row (--lag 0 if they precede their row's dose)")
+    for reason, n_rows in summary["dropped_rows"].items():
+        if n_rows:
+            note(f"Dropped {n_rows:,} rows: {reason.replace('_', ' ')}")
+    for reason, names in summary["left_out"].items():
+        note(f"Left out ({reason}): {quoted(names)}")
+    if imputed := summary["imputed"].values():
+        carried, filled = (sum(n[how] for n in imputed) for how in ("carried_forward", "filled"))
+        note(
+            f"Imputed in {summary['n_imputed_rows']:,} rows and {len(imputed)} columns: "
+            f"{carried:,} values carried forward, {filled:,} filled in before any measurement"
+        )
+    for key, what in (
+        ("n_unseen_category_rows", "rows have a category that no training row has"),
+        ("n_unknown_actions", "rows have an unknown action, and are no precedent"),
+        ("n_cut_off", "trajectories are cut off, with no known ending"),
+    ):
+        if summary[key]:
+            note(f"{summary[key]:,} {what}")
+
+
+def _artifact(
+    frame: pl.DataFrame,
+    table: Table,
+    like: Artifact | None,
+    settings: PrepareSettings,
+    recipe: Recipe,
+    summary: dict[str, Any],
+) -> Table:
+    """Record the recipe, and nothing that was fitted on another version of these rows."""
+    inputs = {"table": table} if like is None else {"table": table, "like": like}
+    fitted = {key: value for key, value in table.header.fitted.items() if key in LASTING}
+    fitted["recipe"] = recipe.to_json() if like is None else like.header.fitted["recipe"]
+    if recipe.doses:
+        fitted["doses"] = describe_doses(recipe.doses)
+    if recipe.settings.reward != "reward" or recipe.settings.in_range:
+        fitted["mortality"] = bool(recipe.settings.death) and not recipe.settings.in_range
+    record = provenance("cohort", settings, inputs, step="prepare", summary=summary, fitted=fitted)
+    carried = record["header"]
+    header = replace(
+        carried,
+        fitted={key: carried.fitted[key] for key in fitted},
+        summary={"prepare": carried.summary["prepare"]},
+    )
+    return Table(frame, header=header, origins=record["origins"])

@@ -1,0 +1,115 @@
+"""Finding columns that hold what a clinician could not have known when choosing the action."""
+
+import shlex
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from dpcli.arrays import Bools, Floats, Ints
+from dpcli.data.cohort import Cohort
+from dpcli.data.columns import as_text
+from dpcli.data.episodes import Episodes
+from dpcli.errors import InputError
+
+MIN_PATIENTS = 20
+MAX_LEVELS = 50
+UNKNOWN = -1
+
+
+def final_outcomes(cohort: Cohort) -> Ints:
+    """Code each trajectory's `outcome`, or the sign of its last reward; UNKNOWN if cut off."""
+    episodes = cohort.episodes
+    last_reward = episodes.reward[episodes.is_last]
+    if "outcome" in cohort:
+        outcome = as_text(cohort.column("outcome").filter(episodes.is_last))
+    elif episodes.is_first.all() and len(np.unique(last_reward)) > 3:
+        return np.full(len(last_reward), UNKNOWN)  # a covariate may well settle a number's sign
+    else:
+        outcome = pl.Series(np.sign(last_reward))
+    return np.where(episodes.terminal[episodes.is_last], _codes(outcome), UNKNOWN)
+
+
+def gives_away_outcome(column: pl.Series, episodes: Episodes, outcomes: Ints) -> bool:
+    """Say whether a column that is constant within stays all but states how they ended.
+
+    It may do so with one of its values (`died_in_icu`, a discharge destination), or by being
+    filled in at all (days until death).
+    """
+    present = column.is_not_null().to_numpy()
+    stay = episodes.trajectory[present]
+    starts = np.diff(stay, prepend=-1) != 0
+    values = column.drop_nulls()
+    if outcomes.max() < 1 or np.any(values.ne_missing(values.shift()).to_numpy() & ~starts):
+        return False
+    level = np.full(len(outcomes), UNKNOWN)
+    level[stay[starts]] = _codes(values.filter(starts))
+    patient, n_levels = episodes.patient[episodes.is_first], level.max() + 1
+    known = (outcomes != UNKNOWN) & (level != UNKNOWN)
+    if 2 <= n_levels <= MAX_LEVELS and any(
+        _tells(level[known] == one, outcomes[known], patient[known], one_of_many=n_levels > 2)
+        for one in range(n_levels)
+    ):
+        return True
+    known, filled = outcomes != UNKNOWN, level != UNKNOWN
+    # A value that appears partway through a stay is a measurement, and may come in good time.
+    return bool(present[episodes.is_first][filled].all()) and any(
+        _tells(side[known], outcomes[known], patient[known], one_of_many=False)
+        for side in (filled, ~filled)
+    )
+
+
+def _tells(marked: Bools, outcome: Ints, patient: Ints, *, one_of_many: bool) -> bool:
+    """Say whether 90% of 20 or more marked patients share an outcome that most others lack."""
+    if marked.all() or len(np.unique(patient[marked])) < MIN_PATIENTS:
+        return False
+    shared = outcome == np.bincount(outcome[marked]).argmax()
+    if shared[marked].mean() < 0.9 or shared[~marked].mean() >= 0.5:
+        return False
+    if one_of_many:  # among many diagnoses some are grave, but none takes in most of the deaths
+        return bool(shared.mean() <= 0.5 and marked[shared].mean() >= 0.5)
+    # Most patients survive, so most without a rare grave diagnosis do: that gives nothing away.
+    return bool(shared.mean() <= 0.5 or ((~marked).sum() >= 5 and marked[~shared].mean() <= 0.5))
+
+
+def restates_dose(values: Floats, dose: Floats, episodes: Episodes, *, lagged: bool) -> bool:
+    """Say whether a column is in proportion to its row's dose, or nonzero just when that is.
+
+    NaN marks a missing value, which in the column counts as zero. Where the column is `lagged`
+    and nearly every row has a dose, knowing that there was one says too little to matter.
+    """
+    known = ~np.isnan(dose)
+    values = np.nan_to_num(values)
+    given, nonzero = dose > 0, values != 0
+    if known.sum() < MIN_PATIENTS or np.ptp(values[known]) == 0 or np.ptp(dose[known]) == 0:
+        return False
+    if np.corrcoef(values[known], dose[known])[0, 1] > 0.999:
+        return True
+    if lagged and given[known].mean() > 0.8:
+        return False
+    agrees = given == nonzero
+    sides = [known & given, known & ~given]
+    # A record of the previous dose agrees too, except on the rows where treatment starts or stops.
+    switches = known & np.roll(known, 1) & (given != np.roll(given, 1)) & ~episodes.is_first
+    return all(side.sum() >= MIN_PATIENTS and agrees[side].mean() >= 0.95 for side in sides) and (
+        not switches.any() or bool(agrees[switches].mean() >= 0.9)
+    )
+
+
+def refuse_leaks(reasons: Mapping[str, str]) -> None:
+    """Stop with one message for all the columns, given what each one does."""
+    if not reasons:
+        return
+    names = sorted(reasons)
+    exclude, keep = (
+        " ".join(f"{option} {shlex.quote(name)}" for name in names)
+        for option in ("--exclude", "--keep")
+    )
+    raise InputError(
+        "; ".join(f"column {name!r} {reasons[name]}" for name in names)
+        + f". Leave out with {exclude}; or, if known before each action is chosen, use {keep}"
+    )
+
+
+def _codes(values: pl.Series) -> Ints:
+    return values.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1

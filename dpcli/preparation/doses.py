@@ -1,0 +1,145 @@
+"""Binning continuous doses into actions with readable labels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
+from itertools import product
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dpcli.arrays import Floats, Ints
+from dpcli.data.cells import as_numbers, parse_numbers, tidy, unread_cells
+from dpcli.data.columns import MAX_ACTIONS, find_name, is_numeric, require_at_most
+from dpcli.data.ranges import Range
+from dpcli.errors import InputError
+from dpcli.preparation.extract import Extract
+from dpcli.settings.prepare import PrepareSettings
+
+NO_TREATMENT = "none"
+UNKNOWN_BIN = -1
+
+
+@dataclass(frozen=True)
+class Dose:
+    """Bin 0 is no dose. Bin i is above edge i - 1 (or zero), up to and including edge i."""
+
+    name: str
+    edges: list[float]
+    range: Range
+    has_unknowns: bool
+
+    def bins(self, amounts: Floats) -> Ints:
+        # In single precision 0.1 is on the edge 0.1, whichever precision the file stored it in.
+        edges = np.array([0, *self.edges], np.float32)
+        bins = np.searchsorted(edges, amounts.astype(np.float32))
+        return np.where(np.isnan(amounts), UNKNOWN_BIN, bins)
+
+    def describe(self, level: int) -> str:
+        edges = [np.format_float_positional(edge, trim="-") for edge in (0.0, *self.edges)]
+        if level == len(edges):
+            return f"{self.name} >{edges[-1]}"
+        return f"{self.name} {edges[level - 1]}-{edges[level]}"
+
+
+def read_amounts(column: pl.Series, missing_dose: str | None) -> Floats:
+    """Return the doses, with NaN where one is unknown: empty, negative or not a number."""
+    if not is_numeric(column):
+        text = tidy(column.cast(pl.String)).str.replace(f"(?i)^{NO_TREATMENT}$", "0")
+        column = parse_numbers(text)
+        unread = unread_cells(text, column)
+        if len(unread) > column.count() or unread.str.contains(r"\d").any():
+            raise InputError(
+                f"column {column.name!r} is not a number in {len(unread)} rows; give plain "
+                "amounts to --dose, or labels to --action"
+            )
+        is_empty = text.is_null()
+    else:
+        is_empty = column.cast(pl.Float64).fill_nan(None).is_null()
+    amounts = as_numbers(column).cast(pl.Float64).to_numpy(writable=True)
+    amounts[amounts < 0] = np.nan
+    if missing_dose == "none":
+        amounts[is_empty.to_numpy()] = 0
+    return amounts
+
+
+def require_clear_blanks(extract: Extract, settings: PrepareSettings) -> None:
+    for name in settings.dose if settings.missing_dose is None else []:
+        amounts = read_amounts(extract.column(name), None)
+        if (n_missing := np.isnan(amounts).sum()) and not (amounts == 0).any():
+            raise InputError(
+                f"column {name!r} is empty in {n_missing} of {len(amounts)} rows and never zero, "
+                "so empty could mean no dose or an unknown one; say which with "
+                "--missing-dose none or --missing-dose unknown"
+            )
+
+
+def fit_doses(train: Extract, settings: PrepareSettings) -> list[Dose]:
+    given_edges = dict(_parse_edges(text, settings.dose) for text in settings.edges)
+    doses = []
+    for name in settings.dose:
+        amounts = read_amounts(train.column(name), settings.missing_dose)
+        edges = given_edges.get(name, quantile_edges(amounts[amounts > 0], settings.bins))
+        doses.append(Dose(name, edges, Range.fit(amounts), bool(np.isnan(amounts).any())))
+    n_actions = math.prod(len(dose.edges) + 2 for dose in doses)
+    require_at_most(MAX_ACTIONS, n_actions, "combinations of doses", "use fewer --bins or --dose")
+    return doses
+
+
+def quantile_edges(given: Floats, n_bins: int) -> list[float]:
+    """Return edges that share the positive doses evenly, leaving no bin empty.
+
+    They are rounded up to three digits, so that a label states its edge exactly.
+    """
+    given = given.astype(np.float32)
+    distinct = np.unique(given)
+    if len(distinct) > n_bins:
+        cuts = np.quantile(given, np.arange(1, n_bins) / n_bins, method="inverted_cdf")
+        cuts = np.minimum(cuts, distinct[-2])  # where most doses are the largest, cut below it
+    else:
+        cuts = distinct[:-1]
+    round_up = Context(prec=3, rounding=ROUND_CEILING).create_decimal
+    edges = np.array([float(round_up(f"{cut:.6g}")) for cut in cuts])
+    n_below, first = np.unique(
+        np.searchsorted(distinct, edges.astype(np.float32), side="right"), return_index=True
+    )
+    return edges[first[(n_below > 0) & (n_below < len(distinct))]].tolist()
+
+
+def dose_levels(doses: Sequence[Dose]) -> dict[str, list[int]]:
+    """Return every action's label with its bin of each dose, the last dose counting fastest."""
+    levels = {}
+    for bins in product(*(range(len(dose.edges) + 2) for dose in doses)):
+        given = [dose.describe(level) for dose, level in zip(doses, bins, strict=True) if level]
+        levels[" + ".join(given) or NO_TREATMENT] = list(bins)
+    return levels
+
+
+def dose_actions(doses: Sequence[Dose], amounts: Sequence[Floats]) -> pl.Series:
+    """Label each row. Its action is unknown if any of its doses is."""
+    bins = np.array([dose.bins(amount) for dose, amount in zip(doses, amounts, strict=True)])
+    codes = np.ravel_multi_index(bins, [len(dose.edges) + 2 for dose in doses], mode="clip")
+    labels = pl.Series("action", [*dose_levels(doses), None], pl.String)
+    return labels.gather(np.where((bins == UNKNOWN_BIN).any(axis=0), len(labels) - 1, codes))
+
+
+def describe_doses(doses: Sequence[Dose]) -> dict[str, Any]:
+    """Return what later steps read as `fitted["doses"]`."""
+    return {"names": [dose.name for dose in doses], "levels": dose_levels(doses)}
+
+
+def _parse_edges(text: str, doses: Sequence[str]) -> tuple[str, list[float]]:
+    name, _, listed = text.rpartition("=")
+    dose = find_name(name, doses) if name else doses[0] if len(doses) == 1 else None
+    try:
+        edges = [float(edge) for edge in listed.split(",")]
+    except ValueError:
+        edges = []
+    rising = edges and np.isfinite(edges).all() and edges[0] >= 0 and (np.diff(edges) > 0).all()
+    if dose is None or not rising:
+        raise InputError(
+            f"--edges {text!r} must name a --dose and give rising amounts, as in fluid_ml=250,500"
+        )
+    return dose, [edge for edge in edges if edge > 0]

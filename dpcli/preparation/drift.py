@@ -1,0 +1,59 @@
+"""Checking a new extract against the one that a recipe was fitted on."""
+
+import numpy as np
+
+from dpcli.arrays import Floats
+from dpcli.data.columns import quoted
+from dpcli.data.features import refuse_rescaled
+from dpcli.data.ranges import MIN_TRAJECTORIES
+from dpcli.errors import InputError
+from dpcli.preparation.doses import read_amounts
+from dpcli.preparation.extract import Extract
+from dpcli.preparation.readings import Reading
+from dpcli.preparation.recipe import Recipe
+
+
+def refuse_drift(extract: Extract, recipe: Recipe) -> None:
+    """Refuse whole columns that changed unit, changed their categories, or went blank."""
+    rescaled, recoded, blank = [], [], []
+    for reading in recipe.readings:
+        values = reading.values(extract.column(reading.name))
+        if np.isnan(values).all():
+            if _should_have_values(reading, extract):
+                blank.append(reading.name)
+        elif reading.range and reading.range.is_rescaled(values, extract.trajectory):
+            rescaled.append(reading.name)
+        elif _is_recoded(reading, values, extract):
+            recoded.append(reading.name)
+    for dose in recipe.doses:
+        if dose.name in extract:
+            amounts = read_amounts(extract.column(dose.name), recipe.settings.missing_dose)
+            if dose.range.is_rescaled(amounts, extract.trajectory):
+                rescaled.append(dose.name)
+    refuse_rescaled(rescaled)
+    if recoded:
+        raise InputError(
+            f"nearly all values of {quoted(recoded)} are categories that the training data "
+            "lacked; spell them as they were there"
+        )
+    if blank:
+        raise InputError(
+            f"no value can be read from {quoted(blank)}, which the training data usually had; "
+            "check the query that made the extract"
+        )
+
+
+def _should_have_values(reading: Reading, extract: Extract) -> bool:
+    """Say whether chance cannot explain a column with no value for any of these trajectories."""
+    chance_of_gap = max(1 - reading.first_row_share, 0.05)
+    return chance_of_gap ** int(extract.episodes.is_first.sum()) < 1e-6
+
+
+def _is_recoded(reading: Reading, codes: Floats, extract: Extract) -> bool:
+    if reading.levels is None or reading.has_rare_levels:
+        return False
+    unseen = codes == len(reading.levels)
+    return (
+        len(np.unique(extract.trajectory[unseen])) >= MIN_TRAJECTORIES
+        and unseen[~np.isnan(codes)].mean() >= 0.8
+    )

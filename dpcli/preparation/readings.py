@@ -1,0 +1,110 @@
+"""What each source column holds, numbers or categories, and how to read it again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dpcli.arrays import Floats
+from dpcli.data.cells import as_numbers, parse_numbers, per_distinct, tidy, unread_cells
+from dpcli.data.columns import as_text, is_numeric
+from dpcli.data.episodes import Episodes
+from dpcli.data.identifiers import is_constant_within
+from dpcli.data.ranges import Range
+from dpcli.data.times import DATE_LIKE
+from dpcli.errors import InputError
+
+FEW_LEVELS, MAX_LEVELS = 12, 20
+# A level becomes a column name, so in a column of free text it must not point to a few people.
+MIN_PATIENTS_FEW_LEVELS, MIN_PATIENTS_MANY_LEVELS = 2, 11
+WITH_UNIT = r"^[-+]?[\d.,]+\s*(?:/\s*\d+|[A-Za-zµ°][A-Za-z/]*)$"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One source column, as the training rows showed it."""
+
+    name: str
+    is_static: bool  # the same all through each stay, so known before its first action
+    first_row_share: float  # how often a trajectory starts with a value
+    has_gaps: bool
+    median: float | None = None  # for numbers
+    range: Range | None = None
+    levels: list[str] | None = None  # for categories
+    has_rare_levels: bool = False
+
+    def values(self, column: pl.Series) -> Floats:
+        """Return numbers, or indices into `levels` (one past them for any other); NaN if empty."""
+        if self.levels is None:
+            return read_numbers(column).to_numpy()
+        known = {level.lower(): float(code) for code, level in enumerate(self.levels)}
+
+        def codes(cells: pl.Series) -> pl.Series:
+            other = float(len(known))
+            return cells.str.to_lowercase().replace_strict(known, default=other)
+
+        return per_distinct(tidy(as_text(column)), codes).cast(pl.Float32).to_numpy()
+
+
+def read_numbers(column: pl.Series) -> pl.Series:
+    """Read a measurement. A word such as "haemolysed" is a missing value; "1.2.3" is refused."""
+    if column.dtype == pl.String:
+        numbers = parse_numbers(column)
+        if n_garbled := unread_cells(column, numbers).str.contains(r"\d").sum():
+            raise InputError(
+                f"column {column.name!r} has digits that are not a plain number in {n_garbled} "
+                "rows; correct them, or pass the column to --category or --exclude"
+            )
+        column = numbers
+    return as_numbers(column)
+
+
+def kind_of(column: pl.Series) -> str:
+    """Return "number", "category", "date" or "other"."""
+    if is_numeric(column) or column.dtype == pl.Null:
+        return "number"
+    if column.dtype != pl.String:
+        return "date" if column.dtype.is_temporal() else "other"
+    numbers = parse_numbers(column)
+    unread = unread_cells(column, numbers)
+    if unread.is_empty():
+        return "number"
+    n_filled = numbers.count() + len(unread)
+    if unread.str.contains(DATE_LIKE).sum() > n_filled / 2:
+        return "date"
+    n_numbers = column.filter(numbers.is_not_null()).str.contains(r"\d").sum()
+    if column.n_unique() <= FEW_LEVELS:  # such as grades 1, 2, 3 and 4+
+        is_number = n_numbers > n_filled / 2 and not unread.str.contains(r"\d").any()
+    else:
+        n_numbers += unread.str.contains(WITH_UNIT).sum()
+        is_number = n_numbers > n_filled / 2 or numbers.n_unique() > unread.n_unique() + MAX_LEVELS
+    return "number" if is_number else "category"
+
+
+def fit_reading(column: pl.Series, episodes: Episodes) -> Reading | None:
+    """Fit on a tidy training column of floats or text. Return None if it offers nothing."""
+    if not column.count():
+        return None
+    is_static = is_constant_within(column, episodes)
+    first_row_share = column.filter(episodes.is_first).count() / int(episodes.is_first.sum())
+    seen = (column.name, is_static, first_row_share, column.has_nulls())
+    if column.dtype != pl.String:
+        values = column.to_numpy()
+        return Reading(*seen, median=float(np.nanmedian(values)), range=Range.fit(values))
+    levels, n_levels = _common_levels(column, episodes)
+    return Reading(*seen, levels=levels, has_rare_levels=n_levels > len(levels)) if levels else None
+
+
+def _common_levels(text: pl.Series, episodes: Episodes) -> tuple[list[str], int]:
+    """Return the levels that enough patients share, and the number of all levels."""
+    counts = (
+        pl.DataFrame({"level": text, "patient": episodes.patient})
+        .drop_nulls()
+        .unique()
+        .group_by(key=pl.col("level").str.to_lowercase())
+        .agg(pl.col("level").min(), pl.col("patient").n_unique())
+        .sort("patient", "key", descending=[True, False])
+    )
+    least = MIN_PATIENTS_FEW_LEVELS if len(counts) <= FEW_LEVELS else MIN_PATIENTS_MANY_LEVELS
+    common = counts.filter(pl.col("patient") >= least).head(MAX_LEVELS)
+    return common.sort("key")["level"].to_list(), len(counts)

@@ -1,0 +1,119 @@
+"""Everything that `prepare` learns from the training rows, as plain JSON."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import polars as pl
+
+from dpcli.data.columns import NEXT_PREFIX, ROLES, find_name, name_key, quoted
+from dpcli.data.ranges import Range
+from dpcli.errors import InputError
+from dpcli.preparation.doses import Dose
+from dpcli.preparation.extract import require_column
+from dpcli.preparation.readings import Reading
+from dpcli.settings import flag
+from dpcli.settings.prepare import PrepareSettings, ReadingSettings
+
+DEFAULT_COLUMNS = {"id": "trajectory_id", "time": "step", "patient": "patient_id"}
+# What may differ from one extract to the next without changing the meaning of a state.
+FREE_WITH_LIKE = {
+    *ReadingSettings.model_fields,
+    *DEFAULT_COLUMNS,
+    "next_step",
+    "test_share",
+    "carry",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stored under `fitted["recipe"]`."""
+
+    settings: PrepareSettings  # with every role and default spelt out
+    columns: list[str]  # of the source
+    readings: list[Reading]
+    doses: list[Dose]
+    action_labels: list[str]  # those with a `previous_action` column
+    spacing: float  # the usual gap between steps
+    features: dict[str, str] = field(default_factory=dict)  # name: the column that it comes from
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"settings": self.settings.model_dump(mode="json")}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        def with_range(entry: dict[str, Any]) -> dict[str, Any]:
+            return entry | {"range": entry["range"] and Range(**entry["range"])}
+
+        parsed = {
+            "settings": PrepareSettings(**stored["settings"]),
+            "readings": [Reading(**with_range(entry)) for entry in stored["readings"]],
+            "doses": [Dose(**with_range(entry)) for entry in stored["doses"]],
+        }
+        return cls(**stored | parsed)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return sorted(self.features, key=lambda name: (name_key(name), name))
+
+    @property
+    def uses_past_actions(self) -> bool:
+        return self.settings.previous_action or self.settings.dose_totals
+
+    def adapted(self, source: pl.DataFrame, given: PrepareSettings) -> "Recipe":
+        """Return the recipe for a new extract, which may lack the outcome and the actions."""
+        asked = given.model_dump(exclude_defaults=True)
+        stored = self.settings.model_dump()
+        if clashes := [n for n in asked if n not in FREE_WITH_LIKE and asked[n] != stored[n]]:
+            raise InputError(
+                f"--like fixes {', '.join(map(flag, clashes))}; leave that out, or prepare afresh"
+            )
+        values = stored | ReadingSettings().model_dump() | asked
+
+        def has(name: str | None) -> bool:
+            return name is not None and find_name(name, source.columns) is not None
+
+        actions = [*values["dose"], *filter(None, [values["action"]])]
+        needed = [reading.name for reading in self.readings]
+        needed += actions if self.uses_past_actions or any(map(has, actions)) else []
+        if missing := [name for name in needed if not has(name)]:
+            raise InputError(
+                f"the table lacks {len(missing)} columns that the recipe uses: {quoted(missing)}"
+            )
+        absent = {n: None for n in ("action", "reward", "death") if not has(values[n])}
+        if "patient" not in asked and not has(values["patient"]):
+            absent["patient"] = None
+        values |= absent | {"carry": [name for name in values["carry"] if has(name)]}
+        lacks_outcome = any(stored[name] and not values[name] for name in ("reward", "death"))
+        if lacks_outcome or given.next_step:  # these rows are for advice, so the latest matter most
+            values |= {"reward": None, "death": None, "in_range": [], "max_steps": None}
+        return replace(self, settings=PrepareSettings(**values))
+
+
+def spell_out(settings: PrepareSettings, source: pl.DataFrame) -> PrepareSettings:
+    """Name every role's column as the source spells it, and settle the defaults."""
+    defaults = dict(DEFAULT_COLUMNS)
+    if not settings.dose:
+        defaults["action"] = "action"
+    if not (settings.death or settings.in_range):
+        defaults["reward"] = "reward"
+    values = settings.model_dump()
+    for role in (*DEFAULT_COLUMNS, "action", "reward", "death"):
+        if values[role] is not None:
+            values[role] = require_column(values[role], source)
+        elif defaults.get(role) in source.columns:
+            values[role] = defaults[role]
+    for role in ("dose", "carry"):
+        values[role] = list(dict.fromkeys(require_column(name, source) for name in values[role]))
+    if values["id"] is None:
+        raise InputError("the table has no column 'trajectory_id'; name yours with --id")
+    if reserved := [n for n in values["carry"] if n in ROLES or n.startswith(NEXT_PREFIX)]:
+        raise InputError(f"--carry: {quoted(reserved)} is a reserved name; rename the column")
+    has_actions = bool(values["action"] or settings.dose)
+    if settings.previous_action and not has_actions:
+        raise InputError("--previous-action needs --action or --dose")
+    if settings.history:
+        values |= {"previous_action": has_actions, "dose_totals": bool(settings.dose)}
+    if settings.lag is None:
+        values["lag"] = 1 if settings.dose else 0
+    return PrepareSettings(**values)
