@@ -1,0 +1,174 @@
+"""The fitted parts of the estimators. Each node's come from folds without its patient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.arrays import Bools, Floats, Ints
+from dpcli.evaluation.smoother import Design, Smoother, design
+from dpcli.evaluation.stays import Stays
+from dpcli.evaluation.weights import censoring_weights, fit_state_weights, with_memory
+from dpcli.learners.propensity import Propensity, action_probabilities, calibrated
+from dpcli.parallel import map_blocks
+
+N_FOLDS = 4
+MOST_SWEEPS = 150
+TOLERANCE = 1e-3  # of the returns' standard deviation, per sweep
+TRACE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class UsualCare:
+    """What all policies share. Arrays have one entry per node, unless stated."""
+
+    predictors: Design
+    fold: Ints
+    seed: int
+    action_probabilities: Floats  # (n_models, n_nodes, n_actions + 1); the last is "unknown"
+    fold_values: list[Floats]  # per fold, the values fitted without it
+    value: Floats
+    censoring: Floats  # the inverse probability of still being observed
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyModels:
+    """Arrays with one entry per node."""
+
+    advises: Bools
+    ratio: Floats  # π(a|s) / b(a|s) of the logged action; exactly 1 where the policy defers
+    support: Floats  # see `Propensity`
+    value: Floats
+    state_weight: Floats  # how much more often the policy reaches this state than usual care
+
+
+def fit_usual_care(stays: Stays, states: Floats, n_actions: int, seed: int) -> UsualCare:
+    """`states` has one row per node."""
+    predictors = design(states)
+    if _time_is_observed(stays):
+        predictors = predictors.with_columns(np.log1p(stays.step))
+    order = np.random.default_rng(seed).permutation(stays.n_patients)
+    fold = (order % N_FOLDS)[stays.patient][stays.trajectory]
+    action = np.where(stays.action < 0, n_actions, stays.action)
+    probabilities = action_probabilities(
+        predictors.matrix, predictors.binned, action, fold, stays.logged, seed
+    )
+    folds = np.unique(fold).tolist()
+    shared = (stays, predictors, fold, seed)
+    fits = map_blocks(_fit_usual_fold, folds, *shared, title="Modelling usual care's outcomes")
+    values, cut_risks = zip(*fits, strict=True)
+    censoring = censoring_weights(stays, np.choose(fold, cut_risks))
+    value = np.choose(fold, values)
+    return UsualCare(predictors, fold, seed, probabilities, list(values), value, censoring)
+
+
+def _time_is_observed(stays: Stays) -> bool:
+    """Extrapolating past a step at which most stays are cut off must assume that time is idle."""
+    n_cut, n_logged = stays.by_step(stays.is_cut_off), stays.by_step(stays.logged)
+    return stays.horizon > 1 and not (n_cut > n_logged + 0.05 * stays.n_trajectories).any()
+
+
+def _fit_usual_fold(
+    held_out: int, stays: Stays, predictors: Design, fold: Ints, seed: int
+) -> tuple[Floats, Floats]:
+    rng = np.random.default_rng([seed, held_out, 1])
+    train = stays.logged & (fold != held_out)
+    ones = np.ones(len(stays))
+    guide = stays.backward(stays.reward, stays.gamma)
+    for _ in range(2 if stays.horizon > 1 else 1):
+        # Whole returns are a noisy guide, so the forest is regrown on the first fit's targets.
+        smoother = Smoother(predictors, train * 1.0, np.flatnonzero(train), guide, rng)
+        value = _induct(stays, smoother, stays.reward, ones, stays.possible_returns)
+        guide = value + stays.backward(stays.residual(value), stays.gamma * TRACE)
+    at_risk = train & stays.continues & (stays.step < stays.horizon - 1)
+    cut = stays.following(stays.is_cut_off * 1.0)
+    if not cut[at_risk].any():
+        return value, np.zeros(len(stays))
+    return value, Smoother(predictors, at_risk * 1.0, np.flatnonzero(at_risk), cut, rng)(cut)
+
+
+def _induct(
+    stays: Stays, smoother: Smoother, reward: Floats, ratio: Floats, bounds: tuple[float, float]
+) -> Floats:
+    """Fitted evaluation by backward induction on the number of steps left.
+
+    Sweep k regresses r + γ V[k-1](s') on the rows of all steps, with a Retrace correction from
+    the rows that follow. Each node keeps the sweep that matches its distance to the horizon.
+    """
+    steps_left = stays.horizon - stays.step
+    kept, value, target = np.zeros((3, len(stays)))
+    trace = TRACE * ratio.clip(max=1) * stays.logged
+    least, most = min(bounds[0], 0), max(bounds[1], 0)
+    tolerance = TOLERANCE * stays.totals(stays.reward).std()
+    for sweep in range(1, min(stays.horizon, MOST_SWEEPS) + 1):
+        target = reward + stays.gamma * stays.following(value + trace * (target - value))
+        previous, value = value, smoother(target).clip(least, most)
+        np.copyto(kept, value, where=steps_left >= sweep)
+        if sweep > 10 and np.abs(value - previous).mean() * sweep / 10 <= tolerance:
+            break
+    return kept
+
+
+def fit_policy(
+    stays: Stays, usual: UsualCare, chosen: Bools, known_propensity: Floats | None
+) -> PolicyModels:
+    """`chosen` is the (n_nodes, n_actions) advice; `known_propensity` is the logged action's."""
+    advises = chosen.any(axis=1)
+    followed = chosen[np.arange(len(stays)), stays.action] & (stays.action >= 0)
+    ones = np.ones(len(stays))
+    if not (advises & stays.logged).any():
+        return PolicyModels(advises & stays.logged, ones, ones, usual.value, ones)
+    estimated = _propensity(stays, usual, chosen, followed)
+    probability = estimated.probability
+    if known_propensity is not None:
+        is_known = followed & (chosen.sum(axis=1) == 1)
+        probability = np.where(is_known, known_propensity, probability)
+    ratio = np.where(advises & stays.logged, followed / probability, 1.0)
+    predictors = usual.predictors.with_columns(np.log(estimated.probability), advises * 1.0)
+    shared = (stays, predictors, usual.fold, usual.fold_values, advises, ratio, usual.seed)
+    folds = list(range(len(usual.fold_values)))
+    fits = map_blocks(_fit_policy_fold, folds, *shared, title="Modelling the policy's outcomes")
+    value, marginal = (np.choose(usual.fold, parts) for parts in zip(*fits, strict=True))
+    weight = with_memory(stays, marginal, ratio)
+    return PolicyModels(advises & stays.logged, ratio, estimated.support, value, weight)
+
+
+def _propensity(stays: Stays, usual: UsualCare, chosen: Bools, followed: Bools) -> Propensity:
+    advises = chosen.any(axis=1)
+    # The models' columns stop at the last action logged, or run on to "unknown".
+    n_actions = min(chosen.shape[1], usual.action_probabilities.shape[2])
+    advised = chosen[advises, :n_actions]
+    candidates = [(p[advises, :n_actions] * advised).sum(1) for p in usual.action_probabilities]
+    # Weights beyond √n would let one row outweigh the sampling error of all the others.
+    floor = min(0.05, float(stays.logged.sum()) ** -0.5)
+    found = calibrated(np.array(candidates), followed[advises], stays.logged[advises], floor)
+    probability, support = np.ones((2, len(stays)))
+    probability[advises], support[advises] = found.probability, found.support
+    return Propensity(probability, support)
+
+
+def _fit_policy_fold(
+    held_out: int,
+    stays: Stays,
+    predictors: Design,
+    fold: Ints,
+    usual_values: list[Floats],
+    advises: Bools,
+    ratio: Floats,
+    seed: int,
+) -> tuple[Floats, Floats]:
+    """Return the policy's values and marginal state weights, fitted without one fold.
+
+    Its value is usual care's, which all rows inform, plus the sum of its advantages, which only
+    the rows that followed it do.
+    """
+    rng = np.random.default_rng([seed, held_out, 2])
+    train, usual_value = stays.logged & (fold != held_out), usual_values[held_out]
+    if not ratio[train].any():
+        return usual_value, np.ones(len(stays))
+    least, most = stays.possible_returns
+    advantage = advises * stays.residual(usual_value)
+    guide = stays.backward(advantage * ratio.clip(max=1), stays.gamma * ratio.clip(max=1))
+    smoother = Smoother(predictors, train * ratio, np.flatnonzero(train), guide, rng)
+    gain = _induct(stays, smoother, advantage, ratio, (least - most, most - least))
+    value = (usual_value + gain).clip(min(least, 0), max(most, 0))
+    return value, fit_state_weights(stays, predictors, train, ratio, rng)

@@ -1,0 +1,14 @@
+"""The estimators in plain words, in the order in which they are shown."""
+
+PRIMARY = "marginal-dr"
+ESTIMATORS = {
+    "observed": "Observed return of the stays that followed it (unadjusted)",
+    "is": "Importance sampling",
+    "wis": "Weighted importance sampling",
+    "pdis": "Per-decision importance sampling",
+    "fqe": "Fitted Q evaluation",
+    "dr": "Doubly robust",
+    "wdr": "Weighted doubly robust",
+    "marginal-dr": "Doubly robust with marginal weights",
+    "simulator": "True value in the simulator",
+}
