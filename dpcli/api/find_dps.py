@@ -17,7 +17,7 @@ from dpcli.errors import InputError
 from dpcli.kernel.similarity import Kernel
 from dpcli.progress import note
 from dpcli.settings.find_dps import SupportSettings
-from dpcli.support.precedents import Precedents
+from dpcli.support.precedents import Precedents, n_distinct
 from dpcli.support.rule import SupportRule, choose_delta, safe_sets
 
 
@@ -26,7 +26,8 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
     kernel.require("kernel")
     cohort = read_cohort(table)
     cohort.train.require("action")
-    Features.from_json(kernel.header.fitted["features"]).check(cohort)
+    if kernel.header.inputs.get("table") != storage.digest(table):
+        Features.from_json(kernel.header.fitted["features"]).check(cohort)
     similarity = Kernel.from_json(kernel.arrays)
     precedents = training_precedents(cohort.train, similarity)
     delta = settings.delta
@@ -41,6 +42,44 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
     fitted = {"kernel": similarity.to_json(), "support": rule.to_json()}
     record = provenance("dps", settings, inputs, step="find_dps", summary=summary, fitted=fitted)
     return Table(frame, **record)
+
+
+def find_dps_like(table: Table, like: Table | Archive, settings: SupportSettings) -> Table:
+    """Mark new rows with the kernel, rule and precedents of an earlier table or of a policy.
+
+    Nothing is fitted, so the rows need no action. Settings that were given replace the stored ones.
+    """
+    like.require("dps", "clusters", "policy")
+    fitted = like.header.fitted
+    precedents, labels = _stored_precedents(like)
+    cohort = read_cohort(table)
+    Features.from_json(fitted["features"]).check(cohort)
+    given = settings.model_dump(exclude={"seed"}, exclude_unset=True, exclude_none=True)
+    rule = SupportRule.from_json(fitted["support"] | given)
+    frame, summary = _mark(cohort, Kernel.from_json(fitted["kernel"]), precedents, labels, rule)
+    summary |= {"delta_from_data": False, "own_precedents": False}
+    _describe(summary)
+    inputs = {"table": _without_later_steps(table), "like": _only_the_kernel(like)}
+    applied = SupportSettings(**rule.to_json(), seed=settings.seed)
+    fitted = {"kernel": fitted["kernel"], "support": rule.to_json()}
+    record = provenance("dps", applied, inputs, step="find_dps", summary=summary, fitted=fitted)
+    return Table(frame, **record)
+
+
+def _stored_precedents(like: Table | Archive) -> tuple[Precedents, list[Label]]:
+    header = like.header
+    if "support" not in header.fitted:
+        raise InputError(f"the --like {header.kind} file did not come from `dpcli find-dps`")
+    if isinstance(like, Archive):
+        labels = header.fitted["labels"]
+        return Precedents.from_arrays(like.arrays, len(labels)), labels
+    if not header.summary["find_dps"]["own_precedents"]:
+        raise InputError(
+            "the --like table was itself marked with --like, so it does not hold the precedents; "
+            "give the table or policy that does"
+        )
+    train = read_cohort(like).train
+    return training_precedents(train, Kernel.from_json(header.fitted["kernel"])), train.labels
 
 
 def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
@@ -90,11 +129,17 @@ def _mark(
     frame = cohort.table.frame.drop(ADDED_BY_STEPS, strict=False).with_columns(
         cohort.in_table_order(values).alias(name) for name, values in columns.items()
     )
+    patient, is_consensus = cohort.episodes.patient, is_supported & ~is_decision_point
     summary = rule.to_json() | {
         "n_rows": len(cohort),
+        "n_patients": cohort.episodes.n_patients,
         "n_precedent_patients": precedents.n_patients,
         "n_decision_points": int(is_decision_point.sum()),
+        "n_consensus": int(is_consensus.sum()),
         "n_unsupported": int((~is_supported).sum()),
+        "n_decision_point_patients": n_distinct(patient[is_decision_point]),
+        "n_consensus_patients": n_distinct(patient[is_consensus]),
+        "n_unsupported_patients": n_distinct(patient[~is_supported]),
         "share_decision_points": float(is_decision_point.mean()),
         "share_unsupported": float(1 - is_supported.mean()),
         "mean_safe_actions": float(n_safe.mean()),
@@ -111,7 +156,7 @@ def _without_later_steps(table: Table) -> Table:
     return replace(table, header=header, digest=storage.digest(table))
 
 
-def _only_the_kernel(kernel: Archive) -> Archive:
+def _only_the_kernel(kernel: Table | Archive) -> Table | Archive:
     """The kernel may come from another table, whose preparation must not pass for this one's."""
     header = Header(
         fitted={"features": kernel.header.fitted["features"]},
@@ -133,3 +178,7 @@ def _describe(summary: dict[str, Any]) -> None:
             f"{summary['n_unsupported']:,} rows ({summary['share_unsupported']:.1%}) have no "
             f"action with enough precedent, and get {fallback}."
         )
+    if summary["n_precedent_patients"] < summary["min_neighbors"]:
+        note(f"Only {summary['n_precedent_patients']} patients are precedents: too few for any.")
+    elif not summary["n_decision_points"]:
+        note("A lower --delta or --min-neighbors asks for less precedent.")

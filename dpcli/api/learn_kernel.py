@@ -21,6 +21,7 @@ HELD_OUT_SHARE = 0.15
 FEWEST_PATIENTS = 5
 # More rows than these change the result by less than another seed does.
 MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS = 500_000, 20_000
+MOST_INFLUENCE_ROWS = 1000
 
 
 def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
@@ -32,19 +33,20 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
     train = cohort.train
     train.require("action")
     features = choose_features(cohort, settings)
-    indicators = getattr(features, "indicators", [])
-    names = [name for name in features.names if settings.indicators or name not in indicators]
+    unwanted = () if settings.indicators else features.indicators
+    names = [name for name in features.names if name not in unwanted]
     if not names:
         raise InputError("no feature is left for the kernel; check --features and --no-indicators")
     rng = np.random.default_rng(settings.seed)
     rows, held_out = choose_rows(train, rng)
     importance = _screen(train, names, rows[~held_out], settings, rng)
-    chosen = sorted(list(importance)[: settings.max_features]) if importance else names
+    chosen = [name for name in names if name not in list(importance)[settings.max_features :]]
     kernel, results = _fit(train, chosen, rows, held_out, settings, rng)
+    influence = kernel.influence(_states(train, chosen, _sample(rows, MOST_INFLUENCE_ROWS, rng)))
     summary = results | {
         "n_candidates": len(names),
         "screening": importance,
-        "weights": dict(zip(chosen, kernel.weights.tolist(), strict=True)),
+        "weights": dict(zip(chosen, influence.tolist(), strict=True)),
         "network": bool(kernel.layers),
     }
     _describe(summary)

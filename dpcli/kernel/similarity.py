@@ -39,6 +39,19 @@ class Kernel:
             points[rows] = block.clip(-FARTHEST, FARTHEST)
         return points
 
+    def influence(self, states: Floats) -> Floats:
+        """Return how far p moves per `scale` of each feature: its root mean square over `states`.
+
+        Without a network these are the weights. With one, the weights alone mean little, since
+        the first layer can undo them.
+        """
+        block = (states - self.center) * (self.weights / self.scale)
+        jacobian = np.diag(self.weights)[None]
+        for matrix, bias in self.layers:
+            block = np.tanh(block @ matrix + bias)
+            jacobian = jacobian @ matrix * (1 - block**2)[:, None]
+        return np.sqrt((jacobian**2).sum(2).mean(0))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {
             "features": np.array(self.features, str),

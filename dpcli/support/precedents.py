@@ -10,7 +10,7 @@ import numpy as np
 from dpcli.arrays import Floats, Ints
 from dpcli.kernel.similarity import squared_radius
 from dpcli.parallel import map_blocks
-from dpcli.support.search import UNROLL, lower_to_patients, search
+from dpcli.support.search import SETTLED, UNROLL, lower_to_patients, search
 from dpcli.support.tiles import TILE, Tree, as_tiles, build_tree, distinct_rows, nearby_order
 
 TILES_PER_BLOCK = 64
@@ -57,7 +57,7 @@ class Precedents:
     @cached_property
     def n_patients(self) -> int:
         """How many patients have a row of known action."""
-        return _n_distinct(self.patient[self.action >= 0])
+        return n_distinct(self.patient[self.action >= 0])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -101,7 +101,7 @@ class Precedents:
                 rows = np.flatnonzero(self.action == action)
                 rows = nearby_order(points, rows) if ordered else rows
                 trees[action] = build_tree(points, self.patient, rows)
-                n_given[action] = _n_distinct(self.patient[rows])
+                n_given[action] = n_distinct(self.patient[rows])
             n_patients = int(self.patient.max(initial=0)) + 1
             self._forests[ordered] = _Forest(trees, n_given, n_patients, self.n_actions)
         return self._forests[ordered]
@@ -113,7 +113,7 @@ def _padded(points: Floats) -> Floats:
     return np.pad(points, ((0, 0), (0, n_missing))) if n_missing else points
 
 
-def _n_distinct(patient: Ints) -> int:
+def n_distinct(patient: Ints) -> int:
     return int(np.count_nonzero(np.bincount(patient)))
 
 
@@ -127,11 +127,14 @@ def _count(queries: Floats, forest: _Forest, radius: float, limit: int) -> Ints:
 
 
 def _nearest_action(queries: Floats, forest: _Forest) -> Ints:
-    nearest = np.zeros((len(queries), TILE), np.int64)
-    radii = np.full(nearest.shape, np.inf)
-    # The rarest action goes first, since a later one wins a tie.
-    for action, tree in reversed(forest.trees.items()):
-        nearest[search(tree, queries, radii, 0, 0) > 0] = action
+    nearest = np.full((len(queries), TILE), -1)
+    # A query is often a precedent itself, which a search of radius 0 finds at once.
+    for start in (0.0, np.inf):
+        radii = np.where(nearest < 0, start, SETTLED)
+        for action, tree in forest.trees.items():
+            found = search(tree, queries, radii, 0, 0) > 0
+            nearest[found] = action
+            radii[found] = np.where(radii[found] > 0, np.nextafter(radii[found], 0), SETTLED)
     return nearest.ravel()
 
 
@@ -139,4 +142,4 @@ def _reach(queries: Floats, forest: _Forest, n_patients: int) -> Floats:
     nearest = np.full((forest.n_patients, TILE), np.inf, np.float32)
     for tree in forest.trees.values():
         lower_to_patients(tree, queries, np.zeros(TILE, np.float32), nearest)
-    return np.partition(nearest, n_patients - 1, axis=0)[n_patients - 1].copy()
+    return np.partition(nearest.T.copy(), n_patients - 1)[:, n_patients - 1].copy()

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dpcli.support.precedents import Precedents
 
 PATIENTS_PER_NEIGHBOR = 10
-RADIUS_SAMPLE = 1024
+RADIUS_SAMPLE = 512
 LARGEST_RADIUS = 700.0  # exp(-700) is still a float, and a δ of 0 would mean no limit at all
 
 
