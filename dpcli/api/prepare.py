@@ -7,25 +7,23 @@ import numpy as np
 import polars as pl
 
 from dpcli.data.artifacts import TRANSITION_KINDS, Artifact, Table, provenance
+from dpcli.data.cells import as_ids, as_labels
 from dpcli.data.columns import (
     ADDED_BY_STEPS,
-    MAX_FEATURES,
     MAX_ROWS,
     label_texts,
-    quoted,
     require_at_most,
 )
-from dpcli.data.sources import plain_columns
+from dpcli.data.sources import CSV_SUMMARY, is_from_csv, plain_columns
 from dpcli.errors import InputError
-from dpcli.preparation import assembly
-from dpcli.preparation.assembly import State
+from dpcli.preparation import assembly, tally
 from dpcli.preparation.doses import describe_doses, fit_doses, require_clear_blanks
 from dpcli.preparation.drift import refuse_drift
-from dpcli.preparation.extract import Extract, arrange
+from dpcli.preparation.extract import Extract, arrange, require_column
 from dpcli.preparation.recipe import Recipe, spell_out
 from dpcli.preparation.rewards import with_rewards
 from dpcli.preparation.vetting import choose_readings
-from dpcli.progress import note, stage
+from dpcli.progress import stage
 from dpcli.settings.prepare import PrepareSettings
 
 # What describes the rows themselves, and so stays true when a table is prepared again.
@@ -38,13 +36,13 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
     With `like`, follow the recipe stored in that artifact instead of fitting one.
     """
     source = _source(table)
+    recipe = None if like is None else _stored_recipe(like, table).adapted(source, settings)
+    resolved = spell_out(settings, source) if recipe is None else recipe.settings
     left_out: dict[str, list[str]] = {}
     with stage("Preparing the table"):
-        recipe = None if like is None else _stored_recipe(like, table).adapted(source, settings)
-        resolved = spell_out(settings, source) if recipe is None else recipe.settings
-        if recipe is None and settings.next_step:
-            raise InputError("--next-step builds rows to advise on, so it needs --like")
-        ordered = arrange(source, resolved)
+        ordered = arrange(
+            _typed_roles(source, resolved) if is_from_csv(table) else source, resolved
+        )
         if recipe is None:
             extract = _with_roles(ordered, resolved)
             recipe, left_out = _fit(extract, resolved)
@@ -55,21 +53,28 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
         extract = assembly.with_dose_actions(extract, recipe)
         state = assembly.build_state(extract, recipe)
         if like is None:
-            require_at_most(MAX_FEATURES, len(state.columns), "features", "use less --history")
             recipe = replace(recipe, features=state.sources)
         frame = assembly.assemble(extract, recipe, state)
-    summary = _count(extract, state) | {
-        "left_out": left_out,
-        "dropped_rows": {
-            "blank": table.header.summary.get("read", {}).get("blank_rows", 0)
-            + len(table.frame)
-            - len(source),
-            "repeated": len(source) - len(ordered),
-            "beyond_max_steps": max(len(ordered) - len(extract), 0),
-        },
+    n_blank = table.header.summary.get(CSV_SUMMARY, {}).get("blank_rows", 0)
+    dropped = {
+        "blank": n_blank + len(table.frame) - len(source),
+        "repeated": len(source) - len(ordered),
+        "beyond_max_steps": len(ordered) - extract.rows.count(),
     }
-    _tell(summary, resolved)
+    summary = tally.count(extract, state) | {"left_out": left_out, "dropped_rows": dropped}
+    tally.tell(summary, resolved)
     return _artifact(frame, table, like, settings, recipe, summary)
+
+
+def _typed_roles(source: pl.DataFrame, settings: PrepareSettings) -> pl.DataFrame:
+    """Give a CSV file's ids and labels their types; a Parquet file's keep the ones they have."""
+    ids = dict.fromkeys((settings.id, settings.patient), as_ids)
+    labels = dict.fromkeys((settings.action, *settings.carry), as_labels)
+    return source.with_columns(
+        read(column)
+        for name, read in (labels | ids).items()
+        if name and (column := source[require_column(name, source)]).dtype == pl.String
+    )
 
 
 def _source(table: Table) -> pl.DataFrame:
@@ -117,59 +122,8 @@ def _fit(extract: Extract, settings: PrepareSettings) -> tuple[Recipe, dict[str,
     doses = fit_doses(train, settings)
     readings, left_out = choose_readings(train, extract, settings)
     labels = label_texts(train.cohort.labels) if settings.previous_action else []
-    spacing = train.usual_spacing()
-    return Recipe(settings, extract.source.columns, readings, doses, labels, spacing), left_out
-
-
-def _count(extract: Extract, state: State) -> dict[str, Any]:
-    episodes, roles = extract.episodes, extract.roles
-    ends = roles.filter(episodes.is_last)
-    return {
-        "n_rows": len(extract),
-        "n_trajectories": len(ends),
-        "n_patients": episodes.n_patients,
-        "n_test_patients": len(np.unique(episodes.patient[~extract.cohort.is_train])),
-        "n_features": len(state.columns),
-        "n_actions": episodes.n_actions,
-        "n_unknown_actions": roles["action"].null_count() if "action" in roles else len(roles),
-        "n_cut_off": int((~ends["terminal"]).sum()),
-        "n_imputed_rows": int(state.is_imputed.sum()),
-        "n_unseen_category_rows": int(state.columns[assembly.UNSEEN_CATEGORY].sum())
-        if assembly.UNSEEN_CATEGORY in state.columns
-        else 0,
-        "imputed": state.imputed,
-    }
-
-
-def _tell(summary: dict[str, Any], settings: PrepareSettings) -> None:
-    note(
-        "Prepared {n_rows:,} rows: {n_trajectories:,} trajectories of {n_patients:,} patients "
-        "({n_test_patients:,} held out), {n_features} features, {n_actions} actions".format(
-            **summary
-        )
-    )
-    if settings.time is None:
-        note("No --time was given, so each trajectory's rows were taken in the file's order")
-    if settings.lag:
-        note("Measurements come from the previous row (--lag 0 if they precede their row's dose)")
-    for reason, n_rows in summary["dropped_rows"].items():
-        if n_rows:
-            note(f"Dropped {n_rows:,} rows: {reason.replace('_', ' ')}")
-    for reason, names in summary["left_out"].items():
-        note(f"Left out ({reason}): {quoted(names)}")
-    if imputed := summary["imputed"].values():
-        carried, filled = (sum(n[how] for n in imputed) for how in ("carried_forward", "filled"))
-        note(
-            f"Imputed in {summary['n_imputed_rows']:,} rows and {len(imputed)} columns: "
-            f"{carried:,} values carried forward, {filled:,} filled in before any measurement"
-        )
-    for key, what in (
-        ("n_unseen_category_rows", "rows have a category that no training row has"),
-        ("n_unknown_actions", "rows have an unknown action, and are no precedent"),
-        ("n_cut_off", "trajectories are cut off, with no known ending"),
-    ):
-        if summary[key]:
-            note(f"{summary[key]:,} {what}")
+    timing = train.usual_spacing(), train.latest_start()
+    return Recipe(settings, extract.source.columns, readings, doses, labels, *timing), left_out
 
 
 def _artifact(

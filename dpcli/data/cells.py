@@ -27,7 +27,7 @@ def tidy(text: pl.Series) -> pl.Series:
 
     def tidy_distinct(cells: pl.Series) -> pl.Series:
         cells = cells.str.strip_chars()
-        return cells.set(cells.str.to_lowercase().is_in(MISSING), None)  # type: ignore[arg-type]
+        return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
 
     return per_distinct(text, tidy_distinct)
 
@@ -59,14 +59,19 @@ def as_numbers(column: pl.Series) -> pl.Series:
     if column.dtype != pl.Float32:
         column = column.cast(pl.Float64)
     usable = is_usable(column)
-    return column if usable.all() else column.set(~usable, None)  # type: ignore[arg-type]
+    return column if usable.all() else column.set(~usable, None)
 
 
-def as_ids(column: pl.Series) -> pl.Series:
+def tidy_labels(column: pl.Series) -> pl.Series:
+    """Keep the type of ids or labels, but give missing ones a single spelling."""
+    if column.dtype == pl.String:
+        return tidy(column)
+    return column.fill_nan(None) if column.dtype.is_float() else column
+
+
+def as_ids(text: pl.Series) -> pl.Series:
     """Read text ids as integers only if nothing is lost: "007" and "1.10" stay text."""
-    if column.dtype != pl.String:
-        return column.fill_nan(None) if column.dtype.is_float() else column
-    text = tidy(column)
+    text = tidy(text)
     # pandas writes 7 as 7.0 when another row is missing, and R writes 100000 as 1e+05.
     whole = r"^(?:-?[1-9]\d{0,17}|0)(?:\.0)?$|^[1-9](?:\.\d{1,4})?e\+(?:0[5-9]|1[0-4])$"
     if not text.unique().str.contains(whole).all():
@@ -75,9 +80,9 @@ def as_ids(column: pl.Series) -> pl.Series:
     return integers.zip_with(integers.is_not_null(), text.cast(pl.Float64).cast(pl.Int64))
 
 
-def as_labels(column: pl.Series) -> pl.Series:
+def as_labels(text: pl.Series) -> pl.Series:
     """Read action labels: integers, decimals, true and false, or else the text itself."""
-    column = as_ids(column)
+    column = as_ids(text)
     if column.dtype != pl.String:
         return column
     if column.str.to_lowercase().is_in(["true", "false"]).all():

@@ -43,18 +43,15 @@ class Cohort:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return self._spelling(name) is not None
+        return find_name(name, self._names) is not None
 
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(self.table.frame.columns)
 
-    def _spelling(self, name: str) -> str | None:
-        return name if name in self._names else find_name(name, self._names)
-
     def column(self, name: str) -> pl.Series:
         """Return a column in our row order. Letter case in its name does not matter."""
-        if (spelling := self._spelling(name)) is None:
+        if (spelling := find_name(name, self._names)) is None:
             raise InputError(f"the table has no column {name!r}")
         return self.table.frame[spelling].gather(self.rows).alias(name)
 

@@ -1,12 +1,13 @@
 """The reserved column names, and the checks that single columns must pass."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
 from dpcli.arrays import Ints
 from dpcli.errors import InputError
 
+UNFAMILIAR = "is_unfamiliar"
 ROLES = (
     "trajectory_id",
     "step",
@@ -17,6 +18,7 @@ ROLES = (
     "patient_id",
     "split",
     "propensity",
+    UNFAMILIAR,
 )
 ADDED_BY_STEPS = ("safe_actions", "is_decision_point", "is_supported", "cluster")
 NEXT_PREFIX = "next_"
@@ -34,10 +36,12 @@ def name_key(name: str) -> str:
     return "_".join(name.split()).casefold()
 
 
-def find_name(name: str, among: Iterable[str]) -> str | None:
+def find_name(name: str, among: Collection[str]) -> str | None:
     """Return the column that `name` means: itself, or else its only other spelling."""
+    if name in among:
+        return name
     alike = [other for other in among if name_key(other) == name_key(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def quoted(names: Iterable[str], at_most: int = 10) -> str:
@@ -49,6 +53,10 @@ def quoted(names: Iterable[str], at_most: int = 10) -> str:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Spell ids or labels so that their type does not matter: 7, 7.0 and "7" are one."""
+    if column.dtype.is_nested():
+        raise InputError(f"column {column.name!r} holds lists or records, not single values")
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
     if column.dtype.is_float() or column.dtype.is_decimal():
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return column.cast(pl.String).str.replace(r"\.0+$", "")

@@ -15,6 +15,7 @@ from dpcli.data.columns import (
     MEASURED_SUFFIX,
     NEXT_PREFIX,
     ROLES,
+    UNFAMILIAR,
     find_name,
     is_numeric,
     name_key,
@@ -62,8 +63,10 @@ class Features:
         )
 
     def is_unfamiliar(self, cohort: Cohort) -> Bools:
-        """Mark the rows with an unseen category, or a value far outside all training values."""
+        """Mark the rows that `prepare` could not read, or that lie far outside training."""
         unfamiliar = np.zeros(len(cohort), bool)
+        if UNFAMILIAR in cohort:
+            unfamiliar |= _values(cohort, UNFAMILIAR) == 1
         for name, seen in self.ranges.items():
             unfamiliar |= seen.is_outside(_values(cohort, name))
         return unfamiliar

@@ -33,30 +33,51 @@ def final_outcomes(cohort: Cohort) -> Ints:
 def gives_away_outcome(column: pl.Series, episodes: Episodes, outcomes: Ints) -> bool:
     """Say whether a column that is constant within stays all but states how they ended.
 
-    It may do so with one of its values (`died_in_icu`, a discharge destination), or by being
-    filled in at all (days until death).
+    It may do so with one of its values (`died_in_icu`, a discharge destination). Any column may
+    do so by being filled in from the first row in some stays and never in others (days to death).
     """
+    if outcomes.max() < 1:
+        return False
     present = column.is_not_null().to_numpy()
+    patient, known = episodes.patient[episodes.is_first], outcomes != UNKNOWN
+    filled = np.bincount(episodes.trajectory, present) > 0
+    # A value that appears partway through a stay is a measurement, and may come in good time.
+    if np.array_equal(filled, present[episodes.is_first]) and any(
+        _tells(side[known], outcomes[known], patient[known], one_of_many=False)
+        for side in (filled, ~filled)
+    ):
+        return True
     stay = episodes.trajectory[present]
     starts = np.diff(stay, prepend=-1) != 0
     values = column.drop_nulls()
-    if outcomes.max() < 1 or np.any(values.ne_missing(values.shift()).to_numpy() & ~starts):
+    if np.any(values.ne_missing(values.shift()).to_numpy() & ~starts):
         return False
     level = np.full(len(outcomes), UNKNOWN)
     level[stay[starts]] = _codes(values.filter(starts))
-    patient, n_levels = episodes.patient[episodes.is_first], level.max() + 1
-    known = (outcomes != UNKNOWN) & (level != UNKNOWN)
-    if 2 <= n_levels <= MAX_LEVELS and any(
+    n_levels, known = level.max() + 1, known & filled
+    return 2 <= n_levels <= MAX_LEVELS and any(
         _tells(level[known] == one, outcomes[known], patient[known], one_of_many=n_levels > 2)
         for one in range(n_levels)
-    ):
-        return True
-    known, filled = outcomes != UNKNOWN, level != UNKNOWN
-    # A value that appears partway through a stay is a measurement, and may come in good time.
-    return bool(present[episodes.is_first][filled].all()) and any(
-        _tells(side[known], outcomes[known], patient[known], one_of_many=False)
-        for side in (filled, ~filled)
     )
+
+
+def flags_outcome_at_end(values: Floats, episodes: Episodes, outcomes: Ints) -> bool:
+    """Say whether a column is nonzero only on last rows, and there all but states the outcome."""
+    flagged, known = np.nan_to_num(values) != 0, outcomes != UNKNOWN
+    if flagged[~episodes.is_last].any() or episodes.is_first.all():
+        return False
+    marked, patient = flagged[episodes.is_last], episodes.patient[episodes.is_last]
+    return _tells(marked[known], outcomes[known], patient[known], one_of_many=False)
+
+
+def gives_away_length(values: Floats, episodes: Episodes) -> bool:
+    """Say whether a column's first value is in proportion to how long the stay will last."""
+    length, first = np.bincount(episodes.trajectory), values[episodes.is_first]
+    usable = ~np.isnan(first) & (length < length.max())  # the longest may have been shortened
+    length, first = length[usable], first[usable]
+    if len(length) < MIN_PATIENTS or len(np.unique(length)) < 10 or np.ptp(first) == 0:
+        return False
+    return bool(np.corrcoef(length, first)[0, 1] > 0.98)
 
 
 def _tells(marked: Bools, outcome: Ints, patient: Ints, *, one_of_many: bool) -> bool:

@@ -16,20 +16,27 @@ from dpcli.data.times import as_times
 from dpcli.errors import InputError
 from dpcli.settings.prepare import ReadingSettings
 
+CSV_SUMMARY = "csv"
 SPARK_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_table(source: str | os.PathLike[str]) -> Table:
     """Read a transition table from a file or folder, or from standard input if `source` is `-`.
 
-    Text that holds numbers, flags or the `step` is read as such.
+    A CSV file's columns are given their types, and a `step` written as text is read.
     """
     table = read_extract(source)
-    if table.header.kind == "table":
-        table.frame = table.frame.with_columns(
-            _typed(column) for column in table.frame if column.dtype == pl.String
-        )
+    table.frame = table.frame.with_columns(
+        _typed(column)
+        for column in table.frame
+        if column.dtype == pl.String and (is_from_csv(table) or column.name == "step")
+    )
     return table
+
+
+def is_from_csv(table: Table) -> bool:
+    """Say whether text in this table is text only because the file had no types."""
+    return CSV_SUMMARY in table.header.summary and table.header.kind == "table"
 
 
 def read_extract(source: str | os.PathLike[str], settings: ReadingSettings | None = None) -> Table:
@@ -59,14 +66,18 @@ def _read_file(path: Path, settings: ReadingSettings) -> Table:
         raise InputError(f"{name} is a workbook; save its sheet as CSV")
     payload, origin = storage.read_bytes(path)
     if payload.startswith((storage.PARQUET_MAGIC, storage.ZIP_MAGIC)):
-        table = storage.parse(payload, origin, name)
-        table.require(*TRANSITION_KINDS)
-        assert isinstance(table, Table)
-        return table
+        return _parse_parquet(payload, origin, name, *TRANSITION_KINDS)
     frame, n_blank = parse_delimited(payload, name, settings)
-    header = Header(summary={"read": {"blank_rows": n_blank}})
+    header = Header(summary={CSV_SUMMARY: {"blank_rows": n_blank}})
     digest = hashlib.sha256(payload).hexdigest()
     return Table(frame, header=header, origins=(origin,), digest=digest)
+
+
+def _parse_parquet(payload: bytes, origin: os.stat_result, name: str, *kinds: str) -> Table:
+    table = storage.parse(payload, origin, name)
+    table.require(*kinds)
+    assert isinstance(table, Table)
+    return table
 
 
 def _read_parts(folder: Path) -> Table:
@@ -83,9 +94,7 @@ def _read_parts(folder: Path) -> Table:
     for path in paths:
         payload, origin = storage.read_bytes(path)
         # A partition's folder name can be a patient's id, so messages do not show it.
-        part = storage.parse(payload, origin, f"a part of {folder}")
-        part.require("table")
-        assert isinstance(part, Table)
+        part = _parse_parquet(payload, origin, f"a part of {folder}", *TRANSITION_KINDS)
         frames.append(_with_partition(part.frame, path.relative_to(folder)))
         digest.update(f"{path.parent.relative_to(folder)}:{part.digest}".encode())
         origins.append(origin)
@@ -95,6 +104,8 @@ def _read_parts(folder: Path) -> Table:
         frame = pl.concat(frames, how="diagonal_relaxed").rechunk()
     except pl.exceptions.PolarsError:
         raise InputError(f"the Parquet files in {folder} have different column types") from None
+    keys = [name for name in frame.columns if name not in part.frame.columns]
+    frame = frame.with_columns(as_ids(frame[name]) for name in keys)
     return Table(frame, origins=tuple(origins), digest=digest.hexdigest())
 
 

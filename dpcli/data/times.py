@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dpcli.data.cells import as_labels, per_distinct, tidy
+from dpcli.data.cells import as_ids, per_distinct, tidy
 from dpcli.errors import InputError
 
 DATE_LIKE = (
@@ -25,7 +25,7 @@ _NAMED_MONTH = ("%d-%B-%Y", "%d %B %Y", "%B %d %Y", "%d%B%Y")
 def as_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
     """Return the column as numbers, dates or times. `date_order` is "dmy" or "mdy"."""
     if column.dtype.is_float():
-        return column.set(~column.is_finite().fill_null(False), None)  # type: ignore[arg-type]
+        return column.set(~column.is_finite().fill_null(False), None)
     if column.dtype.is_decimal():
         return column.cast(pl.Float64 if column.dtype.scale else pl.Int64)  # type: ignore[attr-defined]
     if column.dtype.is_integer() or column.dtype.is_temporal():
@@ -35,7 +35,7 @@ def as_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
     text = tidy(column)
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count():
-        whole = as_labels(text)
+        whole = as_ids(text)
         return whole if whole.dtype.is_integer() else as_times(numbers)
     return per_distinct(text, lambda cells: _parse(cells, date_order))
 

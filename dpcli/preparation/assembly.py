@@ -7,17 +7,25 @@ import numpy as np
 import polars as pl
 
 from dpcli.arrays import Bools
-from dpcli.data.cells import as_labels, as_numbers
-from dpcli.data.columns import NEXT_PREFIX, ROLES, find_name, require_discrete
+from dpcli.data.cells import as_numbers, tidy_labels
+from dpcli.data.columns import (
+    MAX_FEATURES,
+    NEXT_PREFIX,
+    ROLES,
+    UNFAMILIAR,
+    quoted,
+    require_at_most,
+    require_discrete,
+)
 from dpcli.errors import InputError
 from dpcli.preparation import states
 from dpcli.preparation.doses import dose_actions, read_amounts
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.recipe import Recipe
-from dpcli.preparation.timeline import carried_forward
+from dpcli.preparation.timeline import carried_forward, total_so_far
 
-FIRST_STEP, UNSEEN_CATEGORY = "first_step", "unseen_category"
+FIRST_STEP = "first_step"
 
 
 @dataclass(eq=False)
@@ -25,6 +33,7 @@ class State:
     """The feature columns, where each came from, and how much had to be filled in."""
 
     is_imputed: Bools
+    is_unfamiliar: Bools  # the features may misstate these rows, so they get no advice
     columns: dict[str, pl.Series] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     imputed: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -37,10 +46,12 @@ class State:
                     "rename or --exclude it"
                 )
             self.columns[column.name], self.sources[column.name] = column, source
+        remedy = "narrow them with --features, or use less --history"
+        require_at_most(MAX_FEATURES, len(self.columns), "or more features", remedy)
 
 
 def with_labelled_actions(extract: Extract, name: str) -> Extract:
-    action = as_labels(extract.column(name))
+    action = tidy_labels(extract.column(name))
     require_discrete(action)
     return extract.with_roles(action.alias("action"))
 
@@ -51,28 +62,26 @@ def with_dose_actions(extract: Extract, recipe: Recipe) -> Extract:
     missing = recipe.settings.missing_dose
     amounts = [read_amounts(extract.column(dose.name), missing) for dose in recipe.doses]
     action = dose_actions(recipe.doses, amounts)
-    return extract.with_roles(action.set(extract.rows.is_null(), None))  # type: ignore[arg-type]
+    return extract.with_roles(action.set(extract.rows.is_null(), None))
 
 
 def build_state(extract: Extract, recipe: Recipe) -> State:
-    settings, episodes = recipe.settings, extract.episodes
-    state = State(np.zeros(len(extract), bool))
-    unseen = [_add_reading(state, reading, extract, recipe) for reading in recipe.readings]
-    if settings.lag and not all(reading.is_static for reading in recipe.readings):
-        state.add(FIRST_STEP, pl.Series(FIRST_STEP, episodes.is_first))
-    # No training row has it, so a row that does is without precedent and gets no advice.
-    if closed := [rows for rows in unseen if rows is not None]:
-        state.add(UNSEEN_CATEGORY, pl.Series(UNSEEN_CATEGORY, np.any(closed, axis=0)))
+    state = State(np.zeros(len(extract), bool), _lacks_history(extract, recipe))
+    for reading in recipe.readings:
+        _add_reading(state, reading, extract, recipe)
+    if recipe.settings.lag and not all(reading.is_static for reading in recipe.readings):
+        state.add(FIRST_STEP, pl.Series(FIRST_STEP, extract.episodes.is_first))
     for source, column in _past_actions(extract, recipe):
         state.add(source, column)
     return state
 
 
-def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recipe) -> Bools | None:
-    """Add one source column's features. If its categories were all known, mark any new ones."""
+def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recipe) -> None:
     settings, episodes = recipe.settings, extract.episodes
     measured = reading.values(extract.column(reading.name))
     fresh = states.as_known(reading, measured, episodes, settings.lag or 0)
+    if settings.next_step:  # the added row holds the latest measurements, whatever the lag
+        fresh = np.where(episodes.is_last, np.roll(measured, 1), fresh)
     latest = carried_forward(fresh, episodes)
     encoded = states.encode(reading, latest)
     state.add(reading.name, *encoded)
@@ -85,9 +94,28 @@ def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recip
         n_never = int(np.isnan(latest).sum())
         state.imputed[reading.name] = {"carried_forward": n_gaps - n_never, "filled": n_never}
         state.is_imputed |= np.isnan(fresh)
-    if reading.levels is None or reading.has_rare_levels:
-        return None
-    return latest == len(reading.levels)
+        if not reading.has_gaps:  # so no indicator tells this guess from a measurement
+            is_due = reading.is_static | (episodes.step >= (settings.lag or 0))
+            state.is_unfamiliar |= np.isnan(latest) & is_due
+    if reading.levels and not reading.has_rare_levels:
+        state.is_unfamiliar |= latest == len(reading.levels)
+
+
+def _lacks_history(extract: Extract, recipe: Recipe) -> Bools:
+    """Mark the rows whose state needs a past that training always had, and this extract lacks."""
+    settings, episodes, step = recipe.settings, extract.episodes, extract.roles["step"]
+    lacking = np.zeros(len(extract), bool)
+    if recipe.latest_start is not None and step.dtype.is_numeric():
+        starts_late = (step.filter(episodes.is_first) > recipe.latest_start).to_numpy()
+        reach = max((settings.lag or 0) + settings.history, settings.previous_action)
+        lacking = starts_late[episodes.trajectory] & (
+            settings.dose_totals | (episodes.step < reach)
+        )
+    for dose in recipe.doses:
+        if recipe.uses_past_actions and not dose.has_unknowns:
+            unknown = np.isnan(read_amounts(extract.column(dose.name), settings.missing_dose))
+            lacking |= total_so_far(unknown.astype(float), episodes) > unknown
+    return lacking
 
 
 def _past_actions(extract: Extract, recipe: Recipe) -> Iterator[tuple[str, pl.Series]]:
@@ -131,9 +159,9 @@ def explicit_next_state(extract: Extract, recipe: Recipe, state: State) -> list[
             latest = np.where(np.isnan(fresh), now, fresh)
             built = states.encode(reading, latest) + states.indicators(reading, fresh, latest)
             columns |= {column.name: column for column in built}
-    is_silent = pl.Series(np.isnan(list(stated.values())).all(axis=0))
+    is_silent = pl.Series(np.logical_and.reduce(np.isnan(list(stated.values()))))
     return [
-        columns[name].set(is_silent, None).alias(NEXT_PREFIX + name)  # type: ignore[arg-type]
+        columns[name].set(is_silent, None).alias(NEXT_PREFIX + name)
         for name in recipe.feature_names
     ]
 
@@ -143,14 +171,13 @@ def assemble(extract: Extract, recipe: Recipe, state: State) -> pl.DataFrame:
     roles = extract.roles
     if "propensity" in extract and not recipe.doses:  # it would not be that of the binned action
         roles = roles.with_columns(as_numbers(extract.column("propensity")))
-    carried = [*recipe.settings.carry]
-    if find_name("cluster", carried) is None and "cluster" in extract:
-        carried.append("cluster")
-    return pl.DataFrame(
-        [
-            *(roles[name] for name in ROLES if name in roles.columns),
-            *(state.columns[name] for name in recipe.feature_names),
-            *explicit_next_state(extract, recipe, state),
-            *(as_labels(extract.column(name)) for name in carried if name not in recipe.features),
-        ]
-    )
+    columns = [
+        *(roles[name] for name in ROLES if name in roles.columns),
+        *(state.columns[name] for name in recipe.feature_names),
+        *explicit_next_state(extract, recipe, state),
+        pl.Series(UNFAMILIAR, state.is_unfamiliar),
+    ]
+    carried = recipe.settings.carry
+    if clashes := [column.name for column in columns if column.name in carried]:
+        raise InputError(f"--carry: the output has its own {quoted(clashes)}; rename that column")
+    return pl.DataFrame([*columns, *map(extract.column, carried)])

@@ -10,7 +10,7 @@ import polars as pl
 
 from dpcli.arrays import Bools, Ints
 from dpcli.data.artifacts import Table
-from dpcli.data.cells import as_ids, per_distinct, tidy
+from dpcli.data.cells import per_distinct, tidy, tidy_labels
 from dpcli.data.cohort import Cohort, read_cohort
 from dpcli.data.columns import as_text, find_name, id_codes, require_complete
 from dpcli.data.episodes import Episodes
@@ -58,8 +58,15 @@ class Extract:
         is_new = pl.Series(np.diff(position, prepend=-1) == 0)
         roles = self.roles[position]
         step = _later(roles["step"], spacing).zip_with(is_new, roles["step"])
-        rows = self.rows.gather(position).set(is_new, None)  # type: ignore[arg-type]
+        rows = self.rows.gather(position).set(is_new, None)
         return Extract(self.source, rows, roles.with_columns(step), self.trajectory[position])
+
+    def latest_start(self) -> float | None:
+        """Return the largest first step, where steps count from the start of each stay."""
+        starts = self.roles["step"].filter(self.episodes.is_first)
+        if not starts.dtype.is_numeric() or (starts == starts.mode()[0]).sum() <= len(starts) / 2:
+            return None
+        return float(starts.sort()[-1])
 
     def usual_spacing(self) -> float:
         """Return the commonest gap between steps: in seconds, for dates and times."""
@@ -123,10 +130,8 @@ def _identify(source: pl.DataFrame, settings: PrepareSettings) -> pl.DataFrame:
     for role, name in named.items():
         if name is not None:
             column = source[require_column(name, source)]
-            if column.dtype.is_nested():
-                raise InputError(f"column {name!r} holds lists or records, not single values")
             roles[role] = (
-                as_times(column, settings.date_order) if role == "step" else as_ids(column)
+                as_times(column, settings.date_order) if role == "step" else tidy_labels(column)
             )
             require_complete(roles[role])
     frame = pl.DataFrame(roles)

@@ -37,11 +37,11 @@ class Reading:
         """Return numbers, or indices into `levels` (one past them for any other); NaN if empty."""
         if self.levels is None:
             return read_numbers(column).to_numpy()
-        known = {level.lower(): float(code) for code, level in enumerate(self.levels)}
+        keys = _level_keys(pl.Series(self.levels))
+        known = {key: float(code) for code, key in enumerate(keys)}
 
         def codes(cells: pl.Series) -> pl.Series:
-            other = float(len(known))
-            return cells.str.to_lowercase().replace_strict(known, default=other)
+            return _level_keys(cells).replace_strict(known, default=float(len(known)))
 
         return per_distinct(tidy(as_text(column)), codes).cast(pl.Float32).to_numpy()
 
@@ -72,11 +72,11 @@ def kind_of(column: pl.Series) -> str:
     n_filled = numbers.count() + len(unread)
     if unread.str.contains(DATE_LIKE).sum() > n_filled / 2:
         return "date"
-    n_numbers = column.filter(numbers.is_not_null()).str.contains(r"\d").sum()
+    n_numbers = int(column.filter(numbers.is_not_null()).str.contains(r"\d").sum())
     if column.n_unique() <= FEW_LEVELS:  # such as grades 1, 2, 3 and 4+
         is_number = n_numbers > n_filled / 2 and not unread.str.contains(r"\d").any()
     else:
-        n_numbers += unread.str.contains(WITH_UNIT).sum()
+        n_numbers += int(unread.str.contains(WITH_UNIT).sum())
         is_number = n_numbers > n_filled / 2 or numbers.n_unique() > unread.n_unique() + MAX_LEVELS
     return "number" if is_number else "category"
 
@@ -97,14 +97,17 @@ def fit_reading(column: pl.Series, episodes: Episodes) -> Reading | None:
 
 def _common_levels(text: pl.Series, episodes: Episodes) -> tuple[list[str], int]:
     """Return the levels that enough patients share, and the number of all levels."""
+    pairs = pl.DataFrame({"level": text, "patient": episodes.patient}).drop_nulls().unique()
     counts = (
-        pl.DataFrame({"level": text, "patient": episodes.patient})
-        .drop_nulls()
-        .unique()
-        .group_by(key=pl.col("level").str.to_lowercase())
+        pairs.group_by(key=_level_keys(pairs["level"]))
         .agg(pl.col("level").min(), pl.col("patient").n_unique())
         .sort("patient", "key", descending=[True, False])
     )
     least = MIN_PATIENTS_FEW_LEVELS if len(counts) <= FEW_LEVELS else MIN_PATIENTS_MANY_LEVELS
     common = counts.filter(pl.col("patient") >= least).head(MAX_LEVELS)
     return common.sort("key")["level"].to_list(), len(counts)
+
+
+def _level_keys(levels: pl.Series) -> pl.Series:
+    """Spell categories so that "Male" is "male", and a code 2 is the same when saved as 2.0."""
+    return levels.str.to_lowercase().str.replace(r"^(\d+)\.0$", "${1}")

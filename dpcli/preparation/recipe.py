@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from dpcli.data.columns import NEXT_PREFIX, ROLES, find_name, name_key, quoted
+from dpcli.data.columns import find_name, name_key, quoted
 from dpcli.data.ranges import Range
 from dpcli.errors import InputError
 from dpcli.preparation.doses import Dose
@@ -35,6 +35,7 @@ class Recipe:
     doses: list[Dose]
     action_labels: list[str]  # those with a `previous_action` column
     spacing: float  # the usual gap between steps
+    latest_start: float | None  # of any training trajectory, where steps count from admission
     features: dict[str, str] = field(default_factory=dict)  # name: the column that it comes from
 
     def to_json(self) -> dict[str, Any]:
@@ -45,7 +46,7 @@ class Recipe:
         def with_range(entry: dict[str, Any]) -> dict[str, Any]:
             return entry | {"range": entry["range"] and Range(**entry["range"])}
 
-        parsed = {
+        parsed: dict[str, Any] = {
             "settings": PrepareSettings(**stored["settings"]),
             "readings": [Reading(**with_range(entry)) for entry in stored["readings"]],
             "doses": [Dose(**with_range(entry)) for entry in stored["doses"]],
@@ -92,6 +93,8 @@ class Recipe:
 
 def spell_out(settings: PrepareSettings, source: pl.DataFrame) -> PrepareSettings:
     """Name every role's column as the source spells it, and settle the defaults."""
+    if settings.next_step:
+        raise InputError("--next-step builds rows to advise on, so it needs --like")
     defaults = dict(DEFAULT_COLUMNS)
     if not settings.dose:
         defaults["action"] = "action"
@@ -103,12 +106,12 @@ def spell_out(settings: PrepareSettings, source: pl.DataFrame) -> PrepareSetting
             values[role] = require_column(values[role], source)
         elif defaults.get(role) in source.columns:
             values[role] = defaults[role]
+    if "cluster" in source.columns:  # `compress` takes anyone's clusters
+        values["carry"] = [*settings.carry, "cluster"]
     for role in ("dose", "carry"):
         values[role] = list(dict.fromkeys(require_column(name, source) for name in values[role]))
     if values["id"] is None:
         raise InputError("the table has no column 'trajectory_id'; name yours with --id")
-    if reserved := [n for n in values["carry"] if n in ROLES or n.startswith(NEXT_PREFIX)]:
-        raise InputError(f"--carry: {quoted(reserved)} is a reserved name; rename the column")
     has_actions = bool(values["action"] or settings.dose)
     if settings.previous_action and not has_actions:
         raise InputError("--previous-action needs --action or --dose")

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from dpcli.arrays import Bools, Floats
-from dpcli.data.cells import as_labels, as_numbers, tidy
+from dpcli.data.cells import as_numbers, tidy, tidy_labels
 from dpcli.data.columns import as_text
 from dpcli.errors import InputError
 from dpcli.preparation.extract import Extract
@@ -45,7 +45,7 @@ class Target:
 def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
     """Add `reward`, `terminal` and `outcome`, and shorten trajectories to `max_steps`."""
     episodes = extract.episodes
-    reward = np.zeros(len(extract))
+    reward: Floats = np.zeros(len(extract))
     terminal = _stated_endings(extract)
     if settings.reward:
         reward, unknown = _stated_rewards(extract, settings.reward, settings.missing_reward)
@@ -68,7 +68,7 @@ def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
         outcome = np.where(ended, died, 2).astype(int)
         columns.append(pl.Series("outcome", ["alive", "dead", None]).gather(outcome))
     elif "outcome" in extract:
-        columns.append(as_labels(extract.column("outcome")))
+        columns.append(tidy_labels(extract.column("outcome")))
     if settings.reward or settings.death or settings.in_range:
         columns.append(pl.Series("reward", reward))
     extract = extract.with_roles(*columns, pl.Series("terminal", terminal))

@@ -10,7 +10,14 @@ from dpcli.data.cells import tidy
 from dpcli.data.columns import MAX_FEATURES, as_text, name_key, require_at_most
 from dpcli.data.features import has_role
 from dpcli.data.identifiers import is_identifier, is_identifier_name
-from dpcli.data.leaks import final_outcomes, gives_away_outcome, refuse_leaks, restates_dose
+from dpcli.data.leaks import (
+    final_outcomes,
+    flags_outcome_at_end,
+    gives_away_length,
+    gives_away_outcome,
+    refuse_leaks,
+    restates_dose,
+)
 from dpcli.data.selection import is_named, is_vouched_for, is_wanted, matches, require_matches
 from dpcli.preparation.doses import read_amounts
 from dpcli.preparation.extract import Extract
@@ -78,8 +85,12 @@ def _refuse_leaks(readings: list[Reading], extract: Extract, settings: PrepareSe
         column = _tidied(extract.column(reading.name), "category" if reading.levels else "number")
         if gives_away_outcome(column, episodes, outcomes):
             leaks[reading.name] = "gives away the outcome"
-        if treatments:
+        elif treatments or settings.death:  # in a simulated world, these may be honest states
             values = _is_special(column) if reading.levels else column.to_numpy()
+            if not settings.lag and flags_outcome_at_end(values, episodes, outcomes):
+                leaks[reading.name] = "gives away the outcome"
+            if gives_away_length(values, episodes):
+                leaks[reading.name] = "gives away the length of the stay"
             for name, amounts in treatments.items():
                 if restates_dose(values, amounts, episodes, lagged=bool(settings.lag)):
                     leaks[reading.name] = f"restates the same row's {name!r}"
