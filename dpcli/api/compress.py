@@ -21,7 +21,7 @@ from dpcli.settings.compress import CompressSettings, Rule
 from dpcli.summary.actions import SummaryActions, raw_actions, summarise, treatment_actions
 from dpcli.summary.model import Openings, estimate_model
 from dpcli.summary.tally import describe_visits
-from dpcli.summary.visits import CUT_OFF, START, Visits, find_visits
+from dpcli.summary.visits import CUT_OFF, START, Nodes, Visits, find_visits
 
 MAX_OUTCOMES = 20
 
@@ -31,22 +31,13 @@ class _Compressed:
     """The training trajectories of a table, as visits."""
 
     cohort: Cohort
-    n_clusters: int
-    end_states: list[str]
-    end: Ints  # each trajectory's, in `end_states`
+    nodes: Nodes
+    end: Ints  # each trajectory's, among the end states
     gamma: float
     rule: Rule
     actions: SummaryActions
     row_action: Ints
     visits: Visits
-
-    @property
-    def states(self) -> list[str]:
-        return [f"cluster {number}" for number in range(1, self.n_clusters + 1)] + self.end_states
-
-    @property
-    def is_cut_off(self) -> Bools:
-        return np.array(self.end_states)[self.end] == CUT_OFF
 
     def cluster_visits(self) -> tuple[Visits, Ints]:
         """Return the visits to clusters, and the summary action of each."""
@@ -62,19 +53,19 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
         cohort, actions = compressed.cohort, compressed.actions
         visits, action = compressed.cluster_visits()
         first = compressed.row_action[visits.row]
-        shape = compressed.n_clusters, len(actions.labels), len(compressed.states)
+        shape = compressed.nodes.n_clusters, len(actions.labels), len(compressed.nodes.states)
         arrays = describe_visits(visits, action, first, compressed.end, shape)
-        arrays |= {"states": np.array(compressed.states), "actions": np.array(actions.labels)}
+        arrays |= {"states": np.array(compressed.nodes.states), "actions": np.array(actions.labels)}
         if "reward" in cohort:
             arrays |= _planning_arrays(compressed, settings)
         else:
             del arrays["rewards"]
     summary = {
-        "n_clusters": compressed.n_clusters,
+        "n_clusters": compressed.nodes.n_clusters,
         "n_visits": len(visits),
         "n_trajectories": len(compressed.end),
         "n_patients": cohort.episodes.n_patients,
-        "n_cut_off": int(compressed.is_cut_off.sum()),
+        "n_cut_off": int(np.sum(compressed.visits.next_node == compressed.nodes.cut_off)),
         "n_unknown_action": int((action == UNKNOWN_ACTION).sum()),
         "rule": compressed.rule,
         "gamma": compressed.gamma,
@@ -105,7 +96,7 @@ def visit_table(clusters: Table, settings: CompressSettings | None = None) -> Ta
         first_action=labelled(compressed.row_action[visits.row]),
         length=visits.length,
         elapsed=visits.elapsed,
-        next_state=pl.Series(compressed.states).gather(visits.next_node - 1),
+        next_state=pl.Series(compressed.nodes.states).gather(visits.next_node - 1),
     )
     if "reward" in cohort:
         frame = frame.with_columns(reward=visits.reward)
@@ -166,10 +157,10 @@ def _compress(clusters: Table, settings: CompressSettings) -> _Compressed:
             )
         bins = np.array([doses["levels"][label] for label in cohort.labels])
         actions = treatment_actions(doses["names"], bins)
-    gamma, k = settings.gamma or episodes.default_gamma, int(cluster.max())
-    visits = find_visits(episodes, cluster[whole.is_train], k + 1 + end, gamma)
+    gamma, nodes = settings.gamma or episodes.default_gamma, Nodes(int(cluster.max()), end_states)
+    visits = find_visits(episodes, cluster[whole.is_train], nodes.first_end + end, gamma)
     row_action = actions.of(episodes.action)
-    return _Compressed(cohort, k, end_states, end, gamma, rule, actions, row_action, visits)
+    return _Compressed(cohort, nodes, end, gamma, rule, actions, row_action, visits)
 
 
 def _end_states(cohort: Cohort) -> tuple[list[str], Ints]:
@@ -203,9 +194,7 @@ def _planning_arrays(compressed: _Compressed, settings: CompressSettings) -> dic
         model = estimate_model(
             compressed.visits,
             _openings(compressed, settings),
-            n_clusters=compressed.n_clusters,
-            n_nodes=1 + len(compressed.states),
-            is_cut_off=compressed.is_cut_off,
+            compressed.nodes,
             gamma=compressed.gamma,
             n_resamples=settings.resamples,
             rng=np.random.default_rng(settings.seed),

@@ -16,7 +16,7 @@ from dpcli.summary.model import USUAL_CARE, Model
 from dpcli.summary.overrides import EndReward, Order, Override, parse_overrides
 from dpcli.summary.planner import Problem, solve
 from dpcli.summary.steering import SummaryMdp, pose
-from dpcli.summary.visits import CUT_OFF, START
+from dpcli.summary.visits import CUT_OFF, START, Nodes
 
 __all__ = ["plan", "plan_adviser"]
 
@@ -69,12 +69,12 @@ def _read_mdp(mdp: Archive) -> SummaryMdp:
         raise InputError(
             "the summary MDP has no rewards to plan for; compress a table with a 'reward' column"
         )
-    end_states = mdp.arrays["states"][len(mdp.arrays["counts"]) :].tolist()
+    k = len(mdp.arrays["counts"])
     return SummaryMdp(
         model=Model(*(mdp.arrays[f"model_{field.name}"] for field in fields(Model))),
         gamma=mdp.header.summary["compress"]["gamma"],
         end_rewards=mdp.arrays["end_rewards"],
-        cut_off=end_states.index(CUT_OFF) if CUT_OFF in end_states else None,
+        nodes=Nodes(k, mdp.arrays["states"][k:].tolist()),
         usual_care=mdp.arrays["first_behavior"],
     )
 

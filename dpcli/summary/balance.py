@@ -1,25 +1,23 @@
-"""Weights that make the visits given one action resemble a wider group."""
+"""Comparing like with like inside a cluster, where the sicker patients get more treatment."""
 
 import numpy as np
 
 from dpcli.arrays import Bools, Floats
 
 LARGEST_Z = 3.0
-RIDGE = 1.0
+BALANCE_RIDGE = 1.0
+PROGNOSIS_RIDGE = 30.0  # in visits: a smaller cluster has its slopes more than halved
 MAX_STEPS = 50
 
 
 def balancing_weights(points: Floats, given: Bools) -> Floats:
     """Return weights on `points[given]`, summing to 1, whose mean is near that of all `points`.
 
-    This is entropy balancing: w ∝ exp(λ · z), where λ minimises log Σ exp(λ · z) + RIDGE |λ|² / 2n
-    on standardised features z. The ridge keeps λ finite where no exact balance exists.
+    This is entropy balancing: w ∝ exp(λ · z), where λ minimises log Σ exp(λ · z) + |λ|² / 2n on
+    standardised features z. The ridge keeps λ finite where no exact balance exists.
     """
-    spread = points.std(axis=0, dtype=float)
-    z = (points - points.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
-    z = z.clip(-LARGEST_Z, LARGEST_Z)
-    z = z[given] - z.mean(axis=0)
-    ridge = RIDGE / len(z)
+    z = _standardised(points)[given]
+    ridge = BALANCE_RIDGE / len(z)
 
     def loss(tilt: Floats) -> float:
         return float(np.logaddexp.reduce(z @ tilt) + ridge * tilt @ tilt / 2)
@@ -39,3 +37,16 @@ def balancing_weights(points: Floats, given: Bools) -> Floats:
             step /= 2
         tilt -= step
     return weights
+
+
+def prognosis(points: Floats, outcomes: Floats) -> Floats:
+    """Return how far each row's expected outcomes lie from the mean, by ridge regression."""
+    z = _standardised(points)
+    return z @ np.linalg.solve(z.T @ z + PROGNOSIS_RIDGE * np.eye(z.shape[1]), z.T @ outcomes)
+
+
+def _standardised(points: Floats) -> Floats:
+    spread = points.std(axis=0, dtype=float)
+    z = (points - points.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
+    z = z.clip(-LARGEST_Z, LARGEST_Z)
+    return z - z.mean(axis=0)

@@ -14,12 +14,13 @@ from dpcli.arrays import Floats, Ints, Rng
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.parallel import map_blocks
 
-DEFAULT_SWEEP = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20)
+DEFAULT_SWEEP = (*range(2, 13), 14, 17, 20)
 N_RANDOM_FEATURES = 500
 TYPICAL_SQUARED_DISTANCE = 0.5
 N_COMPONENTS = 32
 N_JUDGED = 1000
 CLEAR_SILHOUETTE = 0.5
+STRONG_SILHOUETTE = 0.7  # asked of two clusters, which any one flag gives
 STABLE = 0.6
 PATIENTS_PER_CLUSTER = 50
 
@@ -128,10 +129,10 @@ def choose_k(qualities: Sequence[Quality], n_patients: int) -> int:
     On a continuum the silhouette always favours two clusters, which say little. There the choice
     is the largest K that is stable and leaves enough patients to each cluster.
     """
-    largest = max(n_patients // PATIENTS_PER_CLUSTER, min(quality.k for quality in qualities))
     clearest = max(qualities, key=lambda quality: quality.silhouette)
-    if clearest.silhouette >= CLEAR_SILHOUETTE:
+    if clearest.silhouette >= (STRONG_SILHOUETTE if clearest.k == 2 else CLEAR_SILHOUETTE):
         return clearest.k
+    largest = max(n_patients // PATIENTS_PER_CLUSTER, min(quality.k for quality in qualities))
     affordable = [quality for quality in qualities if quality.k <= largest]
     stable = [quality.k for quality in affordable if quality.stability >= STABLE]
     return max(stable) if stable else max(affordable, key=lambda quality: quality.stability).k

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve_triangular
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.summary.balance import balancing_weights
-from dpcli.summary.visits import START, Visits
+from dpcli.summary.balance import balancing_weights, prognosis
+from dpcli.summary.visits import START, Nodes, Visits
 
 USUAL_CARE = -1
 
@@ -29,9 +30,6 @@ class Model:
     effective_patients: Floats  # fewer, where their weights are unequal
     reward: Floats  # (n_draws, n_options): discounted, until the next visit
     discount: Floats  # (n_draws, n_options, n_nodes): E[gamma^elapsed, if the next node is this]
-    # The same two up to the end of the trajectory; one that is cut off ends at its last cluster.
-    full_reward: Floats
-    full_discount: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,26 +39,34 @@ class Openings:
     action: Ints  # (n_visits,): the summary action, or UNKNOWN_ACTION
     was_safe: Bools  # the raw action had precedent there
     safe: Bools  # (n_visits, n_actions): some raw action of this kind had precedent there
-    points: Floats | None  # (n_visits, n_dims) to balance on
+    points: Floats | None  # (n_visits, n_dims) to adjust for
+
+    def options(self, members: Ints) -> Iterator[tuple[int, bool, Ints, Bools]]:
+        """Yield each action with the visits that it would reach, and those of them that had it."""
+        action = self.action[members]
+        for code in np.unique(action[action >= 0]):
+            yield code, True, members, action == code
+            reached = members[self.safe[members, code]]
+            given = (self.action[reached] == code) & self.was_safe[reached]
+            if given.any():
+                yield code, False, reached, given
+
+    def weights(self, reached: Ints, given: Bools) -> Floats:
+        if self.points is None:
+            return np.ones(given.sum())
+        return balancing_weights(self.points[reached], given)
 
 
 def estimate_model(
-    visits: Visits,
-    openings: Openings,
-    *,
-    n_clusters: int,
-    n_nodes: int,
-    is_cut_off: Bools,
-    gamma: float,
-    n_resamples: int,
-    rng: Rng,
+    visits: Visits, openings: Openings, nodes: Nodes, *, gamma: float, n_resamples: int, rng: Rng
 ) -> Model:
-    """Average what followed the visits under each option. `is_cut_off` is per trajectory.
+    """Average what followed the visits under each option.
 
     Resamples give each patient an exponential weight (the Bayesian bootstrap), which unlike
     drawing with replacement never leaves an observed option empty.
     """
-    sequels = _sequels(visits, n_nodes, is_cut_off, gamma)
+    at_node = [np.flatnonzero(visits.node == node) for node in range(nodes.first_end)]
+    sequels = _sequels(visits, openings.points, nodes, gamma)
     draws = np.ones((visits.patient.max() + 1, 1 + n_resamples))
     draws[:, 1:] = rng.exponential(size=(len(draws), n_resamples))
 
@@ -70,44 +76,26 @@ def estimate_model(
         by_patient = sparse.csr_array(entries, shape=(len(patients), len(visits))) @ sequels
         return (by_patient.T @ draws[patients]).T
 
-    at_node = [np.flatnonzero(visits.node == node) for node in range(n_clusters + 1)]
     sums = [total(members) for members in at_node]
     rows = [
         (node, USUAL_CARE, True, 1.0, *_patients(visits.patient[members], np.ones(len(members))))
         for node, members in enumerate(at_node)
     ]
     for node, members in enumerate(at_node[1:], 1):
-        for action, everywhere, reached, given in _options(members, openings):
-            weights = np.ones(given.sum())
-            if openings.points is not None:
-                weights = balancing_weights(openings.points[reached], given)
+        for action, everywhere, reached, given in openings.options(members):
+            weights = openings.weights(reached, given)
             under_action = total(reached[given], weights)
-            if not everywhere:  # the visits that it does not reach keep usual care
-                usual = total(reached)
-                under_action *= usual[:, :1] / under_action[:, :1]
-                under_action += (sums[node] - usual) * (len(reached) < len(members))
+            if len(reached) < len(members):  # the other visits keep usual care
+                replaced = total(reached)
+                under_action *= replaced[:, :1] / under_action[:, :1]
+                under_action += sums[node] - replaced
             sums.append(under_action)
             counts = _patients(visits.patient[reached[given]], weights)
             rows.append((node, action, everywhere, len(reached) / len(members), *counts))
     stacked = np.stack(sums, axis=1)
-    means = stacked[..., 1:] / np.where(stacked[..., :1] > 0, stacked[..., :1], 1)
-    return Model(
-        *(np.array(column) for column in zip(*rows, strict=True)),
-        reward=means[..., 0],
-        discount=means[..., 2 : 2 + n_nodes].clip(min=0),
-        full_reward=means[..., 1],
-        full_discount=means[..., 2 + n_nodes :].clip(min=0),
-    )
-
-
-def _options(members: Ints, openings: Openings) -> Iterator[tuple[int, bool, Ints, Bools]]:
-    """Yield each action with the visits that it would reach, and those of them that had it."""
-    for action in np.unique(openings.action[members][openings.action[members] >= 0]):
-        yield action, True, members, openings.action[members] == action
-        reached = members[openings.safe[members, action]]
-        given = (openings.action[reached] == action) & openings.was_safe[reached]
-        if given.any():
-            yield action, False, reached, given
+    means = stacked / np.where(stacked[..., :1] > 0, stacked[..., :1], 1)
+    columns = [np.array(column) for column in zip(*rows, strict=True)]
+    return Model(*columns, *(means[..., 1], means[..., 2:]))
 
 
 def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
@@ -115,19 +103,36 @@ def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
     return len(mass), float(mass.sum() ** 2 / (mass @ mass)) if len(mass) else 0.0
 
 
-def _sequels(visits: Visits, n_nodes: int, is_cut_off: Bools, gamma: float) -> sparse.csr_array:
-    """Return a row per visit: 1, its two rewards, and its two discounts spread over the nodes."""
+def _sequels(visits: Visits, points: Floats | None, nodes: Nodes, gamma: float) -> sparse.csr_array:
+    """Return a row per visit: 1, its reward, and its discount in the column of its next node."""
     discount = gamma**visits.elapsed
-    full_reward, full_discount = visits.reward.tolist(), discount.tolist()
-    continues = np.append(visits.node[1:] != START, False)
-    for visit in np.flatnonzero(continues)[::-1].tolist():
-        full_reward[visit] += full_discount[visit] * full_reward[visit + 1]
-        full_discount[visit] *= full_discount[visit + 1]
-    final = np.where(is_cut_off, visits.node[~continues], visits.next_node[~continues])
-    ones = np.ones(len(visits), int)
-    values = np.c_[ones, visits.reward, full_reward, discount, full_discount]
-    columns = np.c_[
-        0 * ones, ones, 2 * ones, 3 + visits.next_node, 3 + n_nodes + final[visits.trajectory]
-    ]
-    entries = values.ravel(), (np.arange(len(visits)).repeat(5), columns.ravel())
-    return sparse.csr_array(entries, shape=(len(visits), 3 + 2 * n_nodes))
+    following = sparse.eye_array(nodes.count, format="csr")[visits.next_node] * discount[:, None]
+    following = following.tocsr()
+    gains = np.c_[visits.reward, following[:, nodes.first_end :].toarray()]
+    if points is not None:
+        gains += _change_in_prognosis(visits, points, gains, nodes, discount)
+    blocks = np.ones((len(visits), 1)), gains[:, :1], following[:, : nodes.first_end], gains[:, 1:]
+    return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+
+
+def _change_in_prognosis(
+    visits: Visits, points: Floats, gains: Floats, nodes: Nodes, discount: Floats
+) -> Floats:
+    """Return discount · h(next visit) - h(this visit), h being the prognosis within a cluster.
+
+    Without it, a mild case whom treatment moves into a cluster of sicker patients takes on their
+    outcomes, and the treatment is blamed. `gains` holds the reward and each end state's discount.
+    """
+    ends = visits.next_node >= nodes.first_end
+    is_cut_off = visits.next_node == nodes.cut_off
+    eventual = gains.copy()
+    eventual[is_cut_off, 1:] = 0
+    if (ends & ~is_cut_off).any():  # for the slopes, a cut-off stay goes on to an average ending
+        eventual[is_cut_off] += discount[is_cut_off, None] * gains[ends & ~is_cut_off].mean(axis=0)
+    step = sparse.diags_array((discount * ~ends)[:-1], offsets=1, format="csr")
+    eventual = spsolve_triangular(-step, eventual, lower=False, unit_diagonal=True)
+    own = np.zeros_like(gains)
+    for node in np.unique(visits.node[visits.node != START]):
+        members = visits.node == node
+        own[members] = prognosis(points[members], eventual[members])
+    return step @ own + ((discount * is_cut_off - 1)[:, None]) * own

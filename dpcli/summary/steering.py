@@ -10,21 +10,16 @@ from dpcli.errors import InputError
 from dpcli.summary.model import USUAL_CARE, Model
 from dpcli.summary.overrides import EndReward, Order, Override
 from dpcli.summary.planner import Problem
-
-TRUST = 0.0
+from dpcli.summary.visits import Nodes
 
 
 @dataclass(frozen=True, eq=False)
 class SummaryMdp:
     model: Model
+    nodes: Nodes
     gamma: float
     end_rewards: Floats  # the mean reward on the last row, per end state
-    cut_off: int | None  # its place among the end states
     usual_care: Floats  # (n_clusters, n_actions): shares of the first action
-
-    @property
-    def n_nodes(self) -> int:
-        return 1 + len(self.usual_care)
 
 
 def pose(mdp: SummaryMdp, overrides: Sequence[Override], min_patients: int) -> Problem:
@@ -35,39 +30,26 @@ def pose(mdp: SummaryMdp, overrides: Sequence[Override], min_patients: int) -> P
     own = model.effective_patients.clip(min=1)
     problem = Problem(
         model.node,
-        *_fold(mdp, model.reward, model.discount, changed),
+        *_fold(mdp, changed),
         allowed=~model.everywhere & (model.patients >= min_patients),
         excess_variance=(model.reach**2 * usual / own - model.reach).clip(min=0),
     )
-    problem = _anchor(problem, mdp, changed)
     for order in overrides:
         if isinstance(order, Order):
             problem = _obey(problem, order, mdp)
     return problem
 
 
-def _fold(
-    mdp: SummaryMdp, reward: Floats, discount: Floats, changed: dict[int, float]
-) -> tuple[Floats, Floats]:
+def _fold(mdp: SummaryMdp, changed: dict[int, float]) -> tuple[Floats, Floats]:
     """A stay that is cut off goes on from its last cluster, unless that state has a reward."""
-    onward, ending = discount[..., : mdp.n_nodes].copy(), discount[..., mdp.n_nodes :]
+    model, first_end, cut_off = mdp.model, mdp.nodes.first_end, mdp.nodes.cut_off
+    reward, onward = model.reward, model.discount[..., :first_end].copy()
     for state, new in changed.items():
-        reward = reward + (new - mdp.end_rewards[state]) * ending[..., state] / mdp.gamma
-    if mdp.cut_off is not None and mdp.cut_off not in changed:
-        onward[:, np.arange(len(mdp.model.node)), mdp.model.node] += ending[..., mdp.cut_off]
+        on_last_row = model.discount[..., first_end + state] / mdp.gamma
+        reward = reward + (new - mdp.end_rewards[state]) * on_last_row
+    if cut_off is not None and cut_off - first_end not in changed:
+        onward[:, np.arange(len(model.node)), model.node] += model.discount[..., cut_off]
     return reward, onward
-
-
-def _anchor(problem: Problem, mdp: SummaryMdp, changed: dict[int, float]) -> Problem:
-    full_discount = mdp.model.full_discount.copy()
-    if mdp.cut_off in changed:
-        full_discount[..., mdp.n_nodes + mdp.cut_off] = full_discount[..., : mdp.n_nodes].sum(-1)
-        full_discount[..., : mdp.n_nodes] = 0
-    reward, discount = _fold(mdp, mdp.model.full_reward, full_discount, changed)
-    observed = replace(problem, reward=reward, discount=discount)
-    values = observed.values(problem.fallback)
-    gap = observed.action_values(values) - problem.action_values(values)
-    return replace(problem, reward=problem.reward + TRUST * gap)
 
 
 def _obey(problem: Problem, order: Order, mdp: SummaryMdp) -> Problem:

@@ -11,11 +11,36 @@ START = 0
 CUT_OFF = "cut off"
 
 
+@dataclass(frozen=True)
+class Nodes:
+    """The start of a trajectory is node 0, the clusters are 1 to K, and the end states follow."""
+
+    n_clusters: int
+    end_states: list[str]
+
+    @property
+    def first_end(self) -> int:
+        return self.n_clusters + 1
+
+    @property
+    def count(self) -> int:
+        return self.first_end + len(self.end_states)
+
+    @property
+    def cut_off(self) -> int | None:
+        is_seen = CUT_OFF in self.end_states
+        return self.first_end + self.end_states.index(CUT_OFF) if is_seen else None
+
+    @property
+    def states(self) -> list[str]:
+        """Name the nodes after the start."""
+        return [f"cluster {number}" for number in range(1, self.first_end)] + self.end_states
+
+
 @dataclass(frozen=True, eq=False)
 class Visits:
     """Arrays of shape (n_visits,), in the order of the rows.
 
-    Nodes number the start of a trajectory 0, the clusters 1 to K and the end states from K + 1.
     Each trajectory opens with a visit to the start, which spans any rows before its first cluster.
     """
 
