@@ -4,14 +4,17 @@ import io
 import logging
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from dpcli.cli.console import printable
+from dpcli.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Panel = TypeVar("Panel")
 
 PAGE_WIDTH = 8.0  # inches
 # Okabe and Ito's palette, then two of Tol's: all stay apart under each kind of colour blindness.
@@ -52,6 +55,13 @@ _NO_METADATA: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its file, without the suffix
+    title: str  # read out in its place by screen readers
+    figure: "Figure"
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
     """Draw and render inside this, so that nobody's matplotlibrc changes the result."""
@@ -89,3 +99,18 @@ def fitted_label(text: object, width: int, lines: int = 2) -> str:
     if len(wrapped) > lines:
         wrapped = [whole[start : start + width] for start in range(0, len(whole), width)]
     return "\n".join(wrapped)
+
+
+def sheets(
+    name: str,
+    title: str,
+    panels: Sequence[Panel],
+    per_sheet: int,
+    draw: Callable[[Sequence[Panel]], "Figure"],
+) -> list[Chart]:
+    """Split a figure of many panels into charts that each fit on a printed page."""
+    groups = [panels[start : start + per_sheet] for start in range(0, len(panels), per_sheet)]
+    return [
+        Chart(f"{name}-{number}" if number > 1 else name, title, draw(group))
+        for number, group in enumerate(groups, 1)
+    ]

@@ -28,14 +28,15 @@ class Suppression:
             return "nearly all"
         return f"{patients:,}"
 
-    def shown_rows(self, patients: ArrayLike) -> Bools:
+    def shown_rows(self, patients: ArrayLike, among: Bools | bool = True) -> Bools:
         """Mark the rows of a (n_rows, n_columns) table that may stand beside its column totals.
 
         A row with a small cell is hidden whole. The hidden rows add up to the totals less the
         rest, so the smallest other rows join them until that remainder has no small cell either.
+        Rows outside `among` are hidden already.
         """
         patients = np.asarray(patients)
-        shown = ~self.is_small(patients).any(axis=1)
+        shown = ~self.is_small(patients).any(axis=1) & among
         while True:
             exposed = self.is_small(patients[~shown].sum(axis=0))
             helpers = np.flatnonzero(shown & patients[:, exposed].any(axis=1))

@@ -1,0 +1,65 @@
+"""`report`: one page that shows an analysis to clinicians."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpcli.data.artifacts import Archive, Table
+from dpcli.data.atomic import write_bytes
+from dpcli.errors import InputError
+from dpcli.progress import note, stage
+from dpcli.report.drawing import Chart, house_style, render
+from dpcli.report.results import gather
+from dpcli.settings.report import ReportSettings
+
+FIGURE_FORMATS = ("pdf", "png", "svg")
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    html: str
+    charts: list[Chart]
+    settings: ReportSettings
+    origins: tuple[os.stat_result, ...]
+
+    def write(self, target: str | os.PathLike[str]) -> None:
+        """Write the page to a file, atomically, or to standard output if `target` is `-`."""
+        self._write(Path(target), self.html.encode())
+
+    def write_figures(self, folder: str | os.PathLike[str]) -> None:
+        """Save each figure of the page in `folder`, which is made if need be."""
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+        formats = [self.settings.figure_format] if self.settings.figure_format else FIGURE_FORMATS
+        with house_style(), stage("Saving the figures", len(self.charts)) as advance:
+            for chart in self.charts:
+                for suffix in formats:
+                    self._write(
+                        Path(folder, f"{chart.name}.{suffix}"), render(chart.figure, suffix)
+                    )
+                advance()
+
+    def _write(self, target: Path, payload: bytes) -> None:
+        # With suppression off, a page can describe single patients.
+        write_bytes(target, payload, self.origins, private=self.settings.min_count <= 1)
+
+
+def report(artifacts: Sequence[Table | Archive], settings: ReportSettings | None = None) -> Report:
+    """Describe whichever of one analysis's artifacts are given, at most one of each kind."""
+    settings = settings or ReportSettings()
+    results = gather(artifacts, settings)
+    with house_style(), stage("Drawing the report"):
+        from dpcli.report.page import build_page  # matplotlib is first imported in the house style
+
+        html, charts = build_page(results)
+    hidden = (
+        f"whatever rests on fewer than {settings.min_count} patients is hidden"
+        if settings.min_count > 1
+        else "small counts are NOT hidden"
+    )
+    note(f"The report covers {', '.join(results.artifacts)}, in {len(charts)} figures; {hidden}.")
+    origins = tuple(origin for artifact in artifacts for origin in artifact.origins)
+    return Report(html, charts, settings, origins)

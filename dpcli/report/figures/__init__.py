@@ -1,0 +1,1 @@
+"""The figures. Each takes arrays and labels that have been through suppression already."""

@@ -1,0 +1,64 @@
+"""Placing decision points and clusters on the page's two-dimensional map."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dpcli.arrays import Floats, Ints, Rng
+
+MAP_POINTS = 600
+PERPLEXITY = 30
+
+
+def sample_for_map(cluster: Ints, patient: Ints, rng: Rng) -> Ints:
+    """Choose rows: as many from each cluster, and at most one per patient within it.
+
+    A patient's rows are nearly alike, so several would draw a thread that shows one person.
+    """
+    numbers = np.unique(cluster)
+    chosen = []
+    for number in numbers:
+        rows = rng.permutation(np.flatnonzero(cluster == number))
+        firsts = np.sort(np.unique(patient[rows], return_index=True)[1])
+        chosen.append(rows[firsts[: max(MAP_POINTS // len(numbers), 20)]])
+    return np.concatenate(chosen)
+
+
+def project(points: Floats, rng: Rng) -> Floats:
+    """Return t-SNE coordinates in the unit square, for three or more points."""
+    from sklearn.manifold import TSNE
+
+    # Repeated states would otherwise sit on one spot, and look like a single patient.
+    jitter = 1e-3 * (points.std() or 1.0) * rng.standard_normal((len(points), points.shape[1] + 1))
+    points = jitter + np.pad(points, ((0, 0), (0, 1)))  # the start needs two dimensions
+    perplexity = min(PERPLEXITY, (len(points) - 1) / 2)
+    tsne = TSNE(perplexity=perplexity, max_iter=400, angle=0.7, random_state=rng.integers(2**31))
+    with threadpool_limits(1):  # its sums depend on the number of threads
+        return _fill_square(tsne.fit_transform(points))
+
+
+def centre(points: Floats) -> Floats:
+    """Return the point nearest to the rest: a mean can fall between a cluster's islands."""
+    return points[np.linalg.norm(points[:, None] - points, axis=2).sum(axis=1).argmin()]
+
+
+def ring(n_nodes: int) -> Floats:
+    angle = 2 * np.pi * np.arange(n_nodes) / n_nodes
+    return 0.5 + 0.5 * np.column_stack([np.sin(angle), np.cos(angle)])
+
+
+def spread_out(places: Floats) -> Floats:
+    """Push (n, 2) places in the unit square apart, until there is room for an arrow between."""
+    gap = min(0.3, 0.85 / np.sqrt(len(places)))
+    places = _fill_square(places) + 1e-3 * ring(len(places))  # part those that coincide
+    for _ in range(100):
+        apart = places[:, None] - places
+        distance = np.linalg.norm(apart, axis=2, keepdims=True) + 1e-9
+        push = (apart / distance * np.maximum(gap - distance, 0)).sum(axis=1)
+        places = np.clip(places + 0.3 * push, 0, 1)
+    return places
+
+
+def _fill_square(points: Floats) -> Floats:
+    extent = np.ptp(points, axis=0)
+    middle = points.min(axis=0) + extent / 2
+    return 0.5 + (points - middle) / np.where(extent > 0, extent, 1)

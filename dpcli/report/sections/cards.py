@@ -1,0 +1,164 @@
+"""A card per cluster: who is in it, what was done, what followed, and what the plan says."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dpcli.arrays import Bools, Ints
+from dpcli.report.results import Results
+from dpcli.report.roster import Cluster
+from dpcli.report.sections import Section
+from dpcli.report.suppression import Suppression
+from dpcli.report.wording import Scale, percent
+from dpcli.summary.model import USUAL_CARE
+from dpcli.summary.visits import CUT_OFF
+
+Arrays = Mapping[str, np.ndarray]
+DEAD = "dead"
+LISTED_OUTCOMES = 3
+LEADING_CLUSTERS = 3
+
+
+def cards_section(results: Results, clusters: Sequence[Cluster]) -> Section:
+    if not clusters:
+        return None
+    mdp = results.arrays("mdp")
+    ends = _listed_ends(mdp, bool(results.fitted.get("mortality"))) if mdp else []
+    cards = [_card(results, cluster, ends) for cluster in clusters]
+    split = [card for card in cards if sum(not row["pooled"] for row in card["actions"]) > 1]
+    # Disagreement matters most where it touches many patients and no one choice dominates.
+    split.sort(key=lambda card: -card["cluster"].patients * (1 - card["actions"][0]["share"]))
+    return {
+        "cards": cards,
+        "leading": split[:LEADING_CLUSTERS],
+        "ends": [str(mdp["states"][len(clusters) + end]) for end in ends],
+        "rule": results.summary.get("compress", {}).get("rule"),
+        "plan": _whole_plan(results, clusters),
+    }
+
+
+def shown_actions(mdp: Arrays, hide: Suppression) -> Bools:
+    """Mark the (cluster, action) pairs that may be described."""
+    return hide.shown_parts(mdp["behavior_patients"]) & mdp["observed"]
+
+
+def _listed_ends(mdp: Arrays, is_mortality: bool) -> list[int]:
+    names = mdp["states"][len(mdp["counts"]) :].tolist()
+    if is_mortality:
+        return [names.index(name) for name in (DEAD, CUT_OFF) if name in names]
+    commonest = np.argsort(-mdp["cluster_outcomes_counts"].sum(axis=0), kind="stable")
+    return commonest[:LISTED_OUTCOMES].tolist()
+
+
+def _card(results: Results, cluster: Cluster, ends: list[int]) -> dict[str, Any]:
+    hide, mdp, index = results.suppression, results.arrays("mdp"), cluster.number - 1
+    card: dict[str, Any] = {
+        "cluster": cluster,
+        "patients": hide.count(cluster.patients, of=results.n_training_patients),
+        "actions": [],
+        "outcomes": [],
+        "plan": None,
+    }
+    if cluster.is_small:
+        return card
+    if mdp:
+        everyone = np.ones(1, bool)
+        card["outcomes"] = _outcomes(mdp, "cluster_outcomes", [index], everyone, ends, hide)[0]
+        card["actions"] = _actions(mdp, cluster, ends, hide)
+    if results.arrays("plan"):
+        card["plan"] = _plan(results, index, show_levels=any(card["outcomes"][:1]))
+    return card
+
+
+def _actions(
+    mdp: Arrays, cluster: Cluster, ends: list[int], hide: Suppression
+) -> list[dict[str, Any]]:
+    index = cluster.number - 1
+    shown, shares = shown_actions(mdp, hide)[index], mdp["behavior"][index]
+    outcomes = _outcomes(mdp, "outcomes", index, shown, ends, hide)
+    rows = [
+        {
+            "label": str(mdp["actions"][action]),
+            "share": shares[action],
+            "patients": hide.count(mdp["behavior_patients"][index, action], of=cluster.patients),
+            "outcomes": outcomes[action],
+            "pooled": False,
+        }
+        for action in np.argsort(-shares, kind="stable")
+        if shown[action]
+    ]
+    if rows and (rest := shares[~shown].sum()):
+        rows.append({"label": "all others", "share": rest, "outcomes": [], "pooled": True})
+    return rows
+
+
+def _outcomes(
+    mdp: Arrays, name: str, where: int | list[int], shown: Bools, ends: list[int], hide: Suppression
+) -> list[list[dict[str, float] | None]]:
+    """Return a cell per row of the tally and listed end state; None where it is hidden.
+
+    End states are disclosed in turn, each against the rest, so that a few cut-off stays hide their
+    own column and not the deaths.
+    """
+    patients: Ints = mdp[f"{name}_patients"][where]
+    share, lower, upper = (mdp[name + suffix][where] for suffix in ("", "_lower", "_upper"))
+    cells: list[list[dict[str, float] | None]] = [[] for _ in patients]
+    for position, end in enumerate(ends, 1):
+        listed = patients[:, ends[:position]]
+        rest = patients.sum(axis=1) - listed.sum(axis=1)
+        shown = hide.shown_rows(np.column_stack([listed, rest]), among=shown)
+        for row, cell in enumerate(cells):
+            interval = {
+                "share": share[row, end],
+                "lower": lower[row, end],
+                "upper": upper[row, end],
+            }
+            cell.append(interval if shown[row] else None)
+    return cells
+
+
+def _plan_scale(results: Results) -> Scale:
+    plan = results.arrays("plan")
+    values = [*plan["usual_value"], *plan["plan_value"]]
+    return Scale.suited_to(values, is_survival=results.summary["plan"]["is_survival"])
+
+
+def _plan(results: Results, index: int, *, show_levels: bool) -> dict[str, Any]:
+    plan, scale, hide = results.arrays("plan"), _plan_scale(results), results.suppression
+    choice = int(plan["choice"][index])
+    advises = choice != USUAL_CARE
+    has_evidence = advises and not hide.is_small(plan["first_patients"][index, choice])
+    share_shown = advises and hide.shown_parts(plan["first_patients"][index])[choice]
+    levels = [scale.level(plan[key][index]) for key in ("usual_value", "plan_value")]
+    return {
+        "advice": str(plan["actions"][choice]) if advises else None,
+        "reason": str(plan["reason"][index]),
+        "forbidden": [str(label) for label in plan["actions"][plan["forbidden"][index]]],
+        "usual_share": percent(plan["usual_care"][index, choice]) if share_shown else None,
+        "agreement": percent(plan["agreement"][index]),
+        "levels": levels if show_levels else None,
+        "gain": scale.change(plan["gain"][index]) if has_evidence else None,
+        "interval": scale.interval(plan["gain_lower"][index], plan["gain_upper"][index]),
+    }
+
+
+def _whole_plan(results: Results, clusters: Sequence[Cluster]) -> dict[str, Any] | None:
+    if not results.arrays("plan"):
+        return None
+    summary, scale = results.summary["plan"], _plan_scale(results)
+    return {
+        "scale": scale,
+        "n_advised": summary["n_advised"],
+        "n_clusters": len(clusters),
+        "gain": scale.change(summary["gain"]),
+        "interval": scale.interval(summary["gain_lower"], summary["gain_upper"]),
+        "overrides": [
+            {
+                "text": each["text"],
+                "effect": scale.change(-each["cost"]),
+                "interval": scale.interval(-each["cost_upper"], -each["cost_lower"]),
+            }
+            for each in summary["overrides"]
+        ],
+    }

@@ -1,0 +1,110 @@
+"""Who is in the data, and how often their clinicians had a choice."""
+
+from typing import Any
+
+import numpy as np
+
+from dpcli.arrays import Ints
+from dpcli.data.cohort import Cohort
+from dpcli.report.results import Results
+from dpcli.report.sections import Section
+from dpcli.report.suppression import Suppression
+from dpcli.report.wording import percent
+
+DECISION, CONSENSUS, NO_PRECEDENT = range(3)
+LISTED_ACTIONS = 30
+
+
+def cohort_section(results: Results) -> Section:
+    cohort, hide = results.cohort, results.suppression
+    if cohort is None:
+        return None
+    episodes = cohort.episodes
+    if hide.is_small(episodes.n_patients):
+        return {"patients": hide.count(episodes.n_patients), "is_small": True}
+    n_stays = int(episodes.is_last.sum())
+    n_test = len(np.unique(episodes.patient[~cohort.is_train]))
+    split_shown = n_test and hide.shown_parts([n_test, episodes.n_patients - n_test]).all()
+    return {
+        "is_small": False,
+        "patients": f"{episodes.n_patients:,}",
+        # A handful of repeat stays would be the difference between the two counts.
+        "stays": None if n_stays - episodes.n_patients < max(hide.min_count, 1) else f"{n_stays:,}",
+        "rows": f"{len(cohort):,}",
+        "median_steps": f"{np.median(np.bincount(episodes.trajectory)):g}",
+        "test_patients": f"{n_test:,}" if split_shown else None,
+        "endings": _endings(cohort, hide, bool(results.fitted.get("mortality"))),
+        "actions": _actions(cohort, hide),
+    }
+
+
+def decisions_section(results: Results) -> Section:
+    found, cohort, hide = results.summary.get("find_dps"), results.cohort, results.suppression
+    if found is None:
+        return None
+    rows = np.array([found["n_decision_points"], 0, found["n_unsupported"]])
+    rows[CONSENSUS] = found["n_rows"] - rows.sum()
+    if cohort is not None and "is_supported" in cohort:
+        kind = np.where(cohort.column("is_decision_point"), DECISION, CONSENSUS)
+        kind[~cohort.column("is_supported").to_numpy()] = NO_PRECEDENT
+        patients = _count_patients(kind, cohort.episodes.patient, 3)
+    else:
+        patients = np.array([results.patients_behind(n / found["n_rows"]) for n in rows])
+    shown = hide.shown_parts(patients)
+    return {
+        "shares": [n / found["n_rows"] if ok else None for n, ok in zip(rows, shown, strict=True)],
+        "delta": found["delta"],
+        "min_neighbors": found["min_neighbors"],
+    }
+
+
+def _count_patients(group: Ints, patient: Ints, n_groups: int) -> Ints:
+    n_patients = patient.max() + 1
+    return np.bincount(np.unique(group * n_patients + patient) // n_patients, minlength=n_groups)
+
+
+def _breakdown(
+    labels: list[str], group: Ints, patient: Ints, hide: Suppression
+) -> list[dict[str, Any]]:
+    """List each group's count and share, largest first, with the hidden ones pooled at the end."""
+    counts = np.bincount(group, minlength=len(labels))
+    shown = hide.shown_parts(_count_patients(group, patient, len(labels))) & (counts > 0)
+    order = [index for index in np.argsort(-counts, kind="stable") if shown[index]]
+    parts = [(labels[index], counts[index], False) for index in order[:LISTED_ACTIONS]]
+    if rest := len(group) - sum(count for _, count, _ in parts):
+        parts.append(("all others", rest, True))
+    return [
+        {"label": label, "count": f"{n:,}", "share": n / len(group), "pooled": pooled}
+        for label, n, pooled in parts
+    ]
+
+
+def _actions(cohort: Cohort, hide: Suppression) -> list[dict[str, Any]]:
+    if not cohort.labels:
+        return []
+    labels = ["(not recorded)", *map(str, cohort.labels)]
+    return _breakdown(labels, cohort.episodes.action + 1, cohort.episodes.patient, hide)
+
+
+def _endings(cohort: Cohort, hide: Suppression, is_mortality: bool) -> dict[str, Any]:
+    episodes = cohort.episodes
+    last = episodes.is_last
+    patient, ended = episodes.patient[last], episodes.terminal[last]
+    died = ended & (episodes.reward[last] < 0) & is_mortality
+    ending = np.select([died, ~ended], [0, 1], default=2)
+    counts, patients = np.bincount(ending, minlength=3), _count_patients(ending, patient, 3)
+    # The other stays are never printed, so they are the rest that covers a small count.
+    died_shown = not hide.is_small([patients[0], patients[1:].sum()]).any()
+    cut_off_shown = not hide.is_small(
+        patients if died_shown else [patients[1], patients[::2].sum()]
+    ).any()
+
+    def spelt(index: int) -> str:
+        return f"{counts[index]:,} ({percent(counts[index] / len(ending))})"
+
+    return {
+        "is_mortality": is_mortality,
+        "died": spelt(0) if is_mortality and died_shown else None,
+        "cut_off": spelt(1) if counts[1] and cut_off_shown else None,
+        "any_cut_off": bool(counts[1]),
+    }

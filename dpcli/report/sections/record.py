@@ -1,0 +1,47 @@
+"""The settings and digests that let a reader repeat the analysis."""
+
+from typing import Any
+
+from dpcli import __version__
+from dpcli.data.storage import digest
+from dpcli.report.results import Results
+from dpcli.report.sections import Section
+from dpcli.settings import flag
+
+STEPS = {
+    "table": "input table",
+    "cohort": "prepare",
+    "kernel": "learn-kernel",
+    "dps": "find-dps",
+    "policy": "fit-q",
+    "evaluation": "evaluate",
+    "clusters": "cluster",
+    "mdp": "compress",
+    "plan": "plan",
+}
+
+
+def record_section(results: Results) -> Section:
+    steps = [
+        {
+            "step": STEPS[kind],
+            "options": _options(artifact.header.settings),
+            "digest": digest(artifact),
+            "inputs": artifact.header.inputs,
+        }
+        for kind, artifact in results.artifacts.items()
+    ]
+    own = _options(results.settings.model_dump(exclude={"title", "figure_format"}))
+    return {"steps": steps, "options": own, "version": __version__}
+
+
+def _options(settings: dict[str, Any]) -> list[str]:
+    """Spell settings as the flags that set them. Those left to the data are not listed."""
+    options = []
+    for name, value in sorted(settings.items()):
+        if isinstance(value, bool):
+            options.append(f"{flag(name)} {'yes' if value else 'no'}")
+        elif value is not None:
+            values = value if isinstance(value, list) else [value]
+            options += [f"{flag(name)} {each}" for each in values]
+    return options
