@@ -13,7 +13,7 @@ class KernelSettings(FeatureSettings, SeededSettings):
     )
     screening: Literal["forest", "thesis"] = Field(
         default="forest",
-        description="Screen with deeper trees on a sample, or with the thesis's forest on all rows.",
+        description="Screen with deeper trees on a sample, or with the forest of the thesis.",
     )
     indicators: bool = Field(
         default=True, description="Let the kernel use the was-measured indicators."

@@ -10,8 +10,16 @@ import numpy as np
 from dpcli.arrays import Floats, Ints
 from dpcli.kernel.similarity import squared_radius
 from dpcli.parallel import map_blocks
-from dpcli.support.search import SETTLED, UNROLL, lower_to_patients, search
-from dpcli.support.tiles import TILE, Tree, as_tiles, build_tree, distinct_rows, nearby_order
+from dpcli.support.search import SETTLED, count_patients, lower_to_patients, shrink_to_nearest
+from dpcli.support.tiles import (
+    TILE,
+    Tree,
+    as_tiles,
+    build_tree,
+    distinct_rows,
+    nearby_order,
+    widest_first,
+)
 
 TILES_PER_BLOCK = 64
 FEW_QUERIES = 512  # scanning for so few costs less than ordering the precedents
@@ -82,20 +90,28 @@ class Precedents:
         tiles_per_block: int = TILES_PER_BLOCK,
     ) -> np.ndarray:
         """Run `work` on each distinct query once, in tiles of queries that lie close together."""
-        queries = _padded(queries)
+        queries = self._arranged(queries)
         distinct, place = distinct_rows(queries)
-        queries = queries[distinct]
-        order = nearby_order(queries, np.arange(len(queries)))
+        order = nearby_order(queries, distinct)
         tiles = as_tiles(queries, order)
         blocks = np.split(tiles, range(tiles_per_block, len(tiles), tiles_per_block))
-        forest = self._forest(ordered=len(queries) > FEW_QUERIES)
+        forest = self._forest(ordered=len(distinct) > FEW_QUERIES)
         answers = np.concatenate(map_blocks(work, blocks, forest, *arguments, title=title))
-        return answers[np.argsort(order)[place]]
+        position = np.empty(len(queries), np.int64)
+        position[order] = np.arange(len(order))
+        return answers[position[distinct[place]]]
+
+    @cached_property
+    def _dimensions(self) -> Ints:
+        return widest_first(self.points)
+
+    def _arranged(self, points: Floats) -> Floats:
+        return points.astype(np.float32, copy=False).take(self._dimensions, axis=1)
 
     def _forest(self, *, ordered: bool) -> _Forest:
         ordered = ordered or True in self._forests
         if ordered not in self._forests:
-            points, trees, n_given = _padded(self.points), {}, {}
+            points, trees, n_given = self._arranged(self.points), {}, {}
             n_rows = np.bincount(self.action[self.action >= 0], minlength=self.n_actions)
             for action in np.argsort(-n_rows, kind="stable")[: np.count_nonzero(n_rows)].tolist():
                 rows = np.flatnonzero(self.action == action)
@@ -107,22 +123,15 @@ class Precedents:
         return self._forests[ordered]
 
 
-def _padded(points: Floats) -> Floats:
-    points = np.ascontiguousarray(points, np.float32)
-    n_missing = -points.shape[1] % UNROLL
-    return np.pad(points, ((0, 0), (0, n_missing))) if n_missing else points
-
-
 def n_distinct(patient: Ints) -> int:
     return int(np.count_nonzero(np.bincount(patient)))
 
 
 def _count(queries: Floats, forest: _Forest, radius: float, limit: int) -> Ints:
     counts = np.zeros((len(queries) * TILE, forest.n_actions), np.min_scalar_type(limit))
-    radii = np.full((len(queries), TILE), radius)
     for action, tree in forest.trees.items():
         enough = min(limit, forest.n_patients_given[action])
-        counts[:, action] = search(tree, queries, radii, enough, forest.n_patients).ravel()
+        counts[:, action] = count_patients(tree, queries, radius, enough, forest.n_patients).ravel()
     return counts
 
 
@@ -132,7 +141,7 @@ def _nearest_action(queries: Floats, forest: _Forest) -> Ints:
     for start in (0.0, np.inf):
         radii = np.where(nearest < 0, start, SETTLED)
         for action, tree in forest.trees.items():
-            found = search(tree, queries, radii, 0, 0) > 0
+            found = shrink_to_nearest(tree, queries, radii)
             nearest[found] = action
             radii[found] = np.where(radii[found] > 0, np.nextafter(radii[found], 0), SETTLED)
     return nearest.ravel()
@@ -141,5 +150,5 @@ def _nearest_action(queries: Floats, forest: _Forest) -> Ints:
 def _reach(queries: Floats, forest: _Forest, n_patients: int) -> Floats:
     nearest = np.full((forest.n_patients, TILE), np.inf, np.float32)
     for tree in forest.trees.values():
-        lower_to_patients(tree, queries, np.zeros(TILE, np.float32), nearest)
+        lower_to_patients(tree, queries, nearest)
     return np.partition(nearest.T.copy(), n_patients - 1)[:, n_patients - 1].copy()

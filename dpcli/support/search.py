@@ -5,132 +5,143 @@ all of them. Distances are float32, and whatever rounding could decide is settle
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dpcli.arrays import Floats, Ints
+from dpcli.arrays import Bools, Floats, Ints
 from dpcli.compiled import compiled
-from dpcli.support.tiles import TILE, Tree
+from dpcli.support.tiles import CHUNK, TILE, Tree
 
-UNROLL = 4  # points are padded with zeros to a multiple of this many dimensions
 SLACK = 1e-3  # more than the relative rounding error of a float32 sum of 10,000 squares
-SETTLED = -1.0  # a reach that nothing is within
+SETTLED = -1.0  # a radius that nothing is within
+NEAREST = 0  # the limit that asks for the nearest point instead of a count
 MAX_DEPTH = 64
 
 
-@compiled(fastmath={"contract"})
-def _distances(
-    tiles: Floats, tile: int, queries: Floats, group: int, lane: int, out: Floats
-) -> None:
-    """Write the squared distances from one query to a tile's points."""
+@compiled(inline="always")
+def _any_within(
+    tiles: Floats, tile: int, queries: Floats, group: int, lane: int, bound: float, out: Floats
+) -> bool:
+    """Sum one query's squared distances to a tile into `out`, giving up once all pass `bound`."""
     for slot in range(TILE):
         out[slot] = 0
-    for chunk in range(tiles.shape[1] // UNROLL):
-        d = UNROLL * chunk
-        q0, q1 = queries[group, d, lane], queries[group, d + 1, lane]
-        q2, q3 = queries[group, d + 2, lane], queries[group, d + 3, lane]
+    for chunk in range(tiles.shape[1]):
+        within = False
         for slot in range(TILE):
-            a, b = tiles[tile, d, slot] - q0, tiles[tile, d + 1, slot] - q1
-            c, e = tiles[tile, d + 2, slot] - q2, tiles[tile, d + 3, slot] - q3
-            out[slot] = out[slot] + a * a + b * b + c * c + e * e
-
-
-@compiled(fastmath={"contract"})
-def _gaps(low: Floats, high: Floats, node: int, queries: Floats, group: int, out: Floats) -> None:
-    """Write the squared distances from a tile of queries to a node's box."""
-    for lane in range(TILE):
-        out[lane] = 0
-    for d in range(low.shape[1]):
-        start, end = low[node, d], high[node, d]
-        for lane in range(TILE):
-            value = queries[group, d, lane]
-            inside = value if value < end else end
-            gap = value - (inside if inside > start else start)
-            out[lane] += gap * gap
+            total = out[slot]
+            for d in range(CHUNK):
+                step = tiles[tile, chunk, d * TILE + slot] - queries[group, chunk, d * TILE + lane]
+                total += step * step
+            out[slot] = total
+            within |= total <= bound
+        if not within:
+            break
+    return within
 
 
 @compiled()
-def walk(
-    tree: Tree,
-    queries: Floats,
-    radius: Floats,
-    limit: int,
-    counts: Ints,
-    seen: Ints,
-    gaps: Floats,
-    distances: Floats,
-    reach: Floats,
-    stack: Ints,
-) -> None:
-    """Count each query's patients within its squared `radius`, and stop at `limit`.
+def _exact(tiles: Floats, tile: int, slot: int, queries: Floats, group: int, lane: int) -> float:
+    total = 0.0
+    for chunk in range(tiles.shape[1]):
+        for d in range(CHUNK):
+            point = np.float64(tiles[tile, chunk, d * TILE + slot])
+            total += (point - queries[group, chunk, d * TILE + lane]) ** 2
+    return total
 
-    With a limit of 0, shrink `radius` to the nearest point within it instead; `counts` is then
-    positive where there is one. `radius` and `counts` are (n_groups, TILE). `seen` is
-    (n_patients, 2): the last group that met a patient, plus one, and a bit for each query that did.
-    """
+
+@compiled(inline="always")
+def _reaching(
+    low: Floats, high: Floats, node: int, queries: Floats, group: int, reach: Floats, gaps: Floats
+) -> int:
+    """Return a bit for each query of a tile that is within its `reach` of a node's box."""
+    for lane in range(TILE):
+        gaps[lane] = 0
+    for d in range(low.shape[1]):
+        start, end = low[node, d], high[node, d]
+        for lane in range(TILE):
+            value = queries[group, d // CHUNK, d % CHUNK * TILE + lane]
+            inside = value if value < end else end
+            gap = value - (inside if inside > start else start)
+            gaps[lane] += gap * gap
+    lanes = 0
+    for lane in range(TILE):
+        lanes |= (gaps[lane] <= reach[lane]) << lane
+    return lanes
+
+
+@compiled(inline="always")
+def _is_new(seen: Ints, patient: int, group: int, lane: int) -> int:
+    """Record that a query met a patient, and return 1 the first time."""
+    met = seen[patient, 1] if seen[patient, 0] == group + 1 else 0
+    seen[patient, 0], seen[patient, 1] = group + 1, met | 1 << lane
+    return 1 - (met >> lane & 1)
+
+
+@compiled(fastmath={"contract"})
+def _walk(
+    tree: Tree, queries: Floats, radius: Floats, limit: int, counts: Ints, seen: Ints
+) -> None:
     tiles, patient, low, high, axis = tree
-    first_leaf = len(low) // 2
+    # Allocated here, so that the compiler knows that they overlap nothing and uses registers.
+    gaps, distances = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
+    reach, stack = np.empty(TILE, np.float32), np.empty(MAX_DEPTH, np.int64)
     for group in range(len(queries)):
         for lane in range(TILE):
             reach[lane] = radius[group, lane] * (1 + SLACK)
         stack[0], depth = 1, 1
         while depth:
             depth -= 1
-            node = stack[depth]
-            if low[node, 0] > high[node, 0]:
-                continue
-            _gaps(low, high, node, queries, group, gaps)
-            for lane in range(TILE):
-                if gaps[lane] > reach[lane]:
-                    continue
-                if node < first_leaf:  # visit first the child on this query's side
-                    side = queries[group, axis[node], lane] > high[2 * node, axis[node]]
-                    stack[depth], stack[depth + 1] = 2 * node + 1 - side, 2 * node + side
-                    depth += 2
-                    break
-                tile = node - first_leaf
-                _distances(tiles, tile, queries, group, lane, distances)
-                bound, any_near = reach[lane], False
-                for slot in range(TILE):
-                    any_near |= distances[slot] <= bound
-                if not any_near:
-                    continue
-                for slot in range(TILE):
-                    if distances[slot] > reach[lane]:
-                        continue
-                    if limit == 0 or distances[slot] >= radius[group, lane] * (1 - SLACK):
-                        exact = 0.0
-                        for d in range(tiles.shape[1]):
-                            step = np.float64(tiles[tile, d, slot]) - queries[group, d, lane]
-                            exact += step * step
+            node, tile = stack[depth], stack[depth] - len(axis)
+            lanes = _reaching(low, high, node, queries, group, reach, gaps)
+            if lanes and tile < 0:  # go first to the side of one of those queries
+                d, lane = axis[node], trailing_zeros(lanes)
+                side = queries[group, d // CHUNK, d % CHUNK * TILE + lane] > high[2 * node, d]
+                stack[depth], stack[depth + 1] = 2 * node + 1 - side, 2 * node + side
+                depth += 2
+            while lanes and 0 <= tile < len(tiles):
+                lane, lanes, slots = trailing_zeros(lanes), lanes & (lanes - 1), 0
+                if _any_within(tiles, tile, queries, group, lane, reach[lane], distances):
+                    for slot in range(TILE):
+                        slots |= (distances[slot] <= reach[lane]) << slot
+                while slots and reach[lane] >= 0:
+                    slot, slots = trailing_zeros(slots), slots & (slots - 1)
+                    if limit == NEAREST or distances[slot] >= radius[group, lane] * (1 - SLACK):
+                        exact = _exact(tiles, tile, slot, queries, group, lane)
                         if exact > radius[group, lane]:
                             continue
-                        if limit == 0:
-                            radius[group, lane], counts[group, lane] = exact, 1
-                            reach[lane] = exact * (1 + SLACK) if exact else SETTLED
-                            continue
-                    who = patient[tile, slot]
-                    met = seen[who, 1] if seen[who, 0] == group + 1 else 0
-                    seen[who, 0], seen[who, 1] = group + 1, met | 1 << lane
-                    counts[group, lane] += 1 - (met >> lane & 1)
-                    if counts[group, lane] == limit:
-                        reach[lane] = SETTLED
-                        break
+                    if limit == NEAREST:
+                        radius[group, lane], counts[group, lane] = exact, 1
+                        reach[lane] = exact * (1 + SLACK) if exact else SETTLED
+                    else:
+                        counts[group, lane] += _is_new(seen, patient[tile, slot], group, lane)
+                        reach[lane] = SETTLED if counts[group, lane] == limit else reach[lane]
 
 
-def search(tree: Tree, queries: Floats, radius: Floats, limit: int, n_patients: int) -> Ints:
-    """Run `walk` on tiles of queries, and return its counts."""
-    counts = np.zeros(radius.shape, np.int32)
-    seen, stack = np.zeros((n_patients, 2), np.int64), np.zeros(MAX_DEPTH, np.int64)
-    walk(tree, queries, radius, limit, counts, seen, *np.zeros((3, TILE), np.float32), stack)
+def count_patients(tree: Tree, queries: Floats, radius: float, limit: int, n_patients: int) -> Ints:
+    """Count each query's distinct patients within a squared `radius`, up to `limit`.
+
+    `queries` come from `as_tiles`, and the result is (len(queries), TILE).
+    """
+    counts = np.zeros((len(queries), TILE), np.int32)
+    seen = np.zeros((n_patients, 2), np.int64)  # the last tile to meet each, and which queries did
+    _walk(tree, queries, np.full(counts.shape, radius), limit, counts, seen)
     return counts
 
 
-@compiled()
-def lower_to_patients(tree: Tree, queries: Floats, distances: Floats, nearest: Floats) -> None:
+def shrink_to_nearest(tree: Tree, queries: Floats, radius: Floats) -> Bools:
+    """Lower each query's squared `radius` to the nearest point within it; mark those with one."""
+    found = np.zeros(radius.shape, np.int32)
+    _walk(tree, queries, radius, NEAREST, found, np.zeros((0, 2), np.int64))
+    return found > 0
+
+
+@compiled(fastmath={"contract"})
+def lower_to_patients(tree: Tree, queries: Floats, nearest: Floats) -> None:
     """Lower (n_patients, TILE) `nearest` to each patient's distance from one tile of queries."""
-    for tile in range(len(tree.tiles)):
+    tiles, patient, distances = tree.tiles, tree.patient, np.empty(TILE, np.float32)
+    for tile in range(len(tiles)):
         for slot in range(TILE):
-            _distances(queries, 0, tree.tiles, tile, slot, distances)
-            who = tree.patient[tile, slot]
+            _any_within(queries, 0, tiles, tile, slot, np.float32(np.inf), distances)
+            who = patient[tile, slot]
             for lane in range(TILE):
                 old, new = nearest[who, lane], distances[lane]
                 nearest[who, lane] = new if new < old else old

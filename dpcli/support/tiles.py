@@ -7,15 +7,16 @@ import numpy as np
 from dpcli.arrays import Floats, Ints
 
 TILE = 64  # points side by side in vector registers; also the bits of one mask
+CHUNK = 8  # dimensions summed between two chances to give up on a tile
 SPREAD_SAMPLE = 32
 
 
 class Tree(NamedTuple):
     """Node i has children 2i and 2i + 1. The root is 1, and tile t is node len(low) / 2 + t."""
 
-    tiles: Floats  # (n_tiles, n_dimensions, TILE)
+    tiles: Floats  # from `as_tiles`
     patient: Ints  # (n_tiles, TILE)
-    low: Floats  # (n_nodes, n_dimensions): the corners of the box around a node's points
+    low: Floats  # (n_nodes, n_leading_dimensions): the corners of the box around a node's points
     high: Floats
     axis: Ints  # (n_nodes / 2,): the dimension that best separates a node's children
 
@@ -23,7 +24,7 @@ class Tree(NamedTuple):
 def build_tree(points: Floats, patient: Ints, rows: Ints) -> Tree:
     """Index `points[rows]`. Any order of `rows` is correct; that of `nearby_order` is fast."""
     slots = _fill_tiles(rows)
-    by_slot = points[slots.T]
+    by_slot = points.take(slots.T, axis=0)
     n_leaves = 1 << (len(slots) - 1).bit_length()
     low = np.full((2 * n_leaves, points.shape[1]), np.inf, np.float32)  # empty until filled
     high = -low
@@ -34,13 +35,29 @@ def build_tree(points: Floats, patient: Ints, rows: Ints) -> Tree:
         low[level : 2 * level] = np.minimum(low[left], low[right])
         high[level : 2 * level] = np.maximum(high[left], high[right])
         level //= 2
-    axis = (low[1::2] - high[::2]).argmax(1)
+    # Dimensions that are hardly ever split on cost as much to test as the others, and prune little.
+    separation = low[1::2] - high[::2]
+    split_on = separation.argmax(1)[np.isfinite(separation[:, 0])]
+    width = max(CHUNK, int(np.quantile(split_on, 0.9)) + 1) if len(split_on) else CHUNK
+    low, high, axis = low[:, :width].copy(), high[:, :width].copy(), separation[:, :width].argmax(1)
     return Tree(as_tiles(points, rows), patient[slots].astype(np.int32), low, high, axis)
 
 
 def as_tiles(points: Floats, rows: Ints) -> Floats:
-    """Store `points[rows]` column-wise, as (n_tiles, n_dimensions, TILE)."""
-    return np.ascontiguousarray(points[_fill_tiles(rows)].transpose(0, 2, 1))
+    """Store `points[rows]` column-wise, as (n_tiles, n_chunks, CHUNK * TILE), padded with zeros.
+
+    Dimension d of a tile's point i is at [d // CHUNK, d % CHUNK * TILE + i].
+    """
+    slots, n_chunks = _fill_tiles(rows), -(-points.shape[1] // CHUNK)
+    tiles = np.zeros((len(slots), n_chunks * CHUNK, TILE), np.float32)
+    tiles[:, : points.shape[1]] = points.take(slots, axis=0).transpose(0, 2, 1)
+    return tiles.reshape(len(slots), n_chunks, CHUNK * TILE)
+
+
+def widest_first(points: Floats) -> Ints:
+    """Order the dimensions by spread, so that the first chunk of a sum rules out most points."""
+    low, high = np.quantile(points[:: len(points) // 2000 + 1], [0.05, 0.95], axis=0)
+    return np.argsort(low - high, kind="stable")
 
 
 def _fill_tiles(rows: Ints) -> Ints:
@@ -63,9 +80,9 @@ def nearby_order(points: Floats, rows: Ints) -> Ints:
 
 def _halve(points: Floats, runs: Ints, half: int) -> Ints:
     n_sampled = max(SPREAD_SAMPLE, half // SPREAD_SAMPLE)
-    sample = points[runs[:, :: runs.shape[1] // n_sampled].T]
+    sample = points.take(runs[:, :: runs.shape[1] // n_sampled].T, axis=0)
     widest = np.abs(sample - sample.mean(0)).sum(0).argmax(1)
-    order = np.argpartition(points[runs, widest[:, None]], half, axis=1)
+    order = np.argpartition(points.take(runs * points.shape[1] + widest[:, None]), half, axis=1)
     return np.take_along_axis(runs, order, axis=1)
 
 
