@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools
+from dpcli.arrays import Bools, Floats
 from dpcli.data import storage
 from dpcli.data.artifacts import Archive, Header, Table, provenance
 from dpcli.data.cohort import Cohort, read_cohort
@@ -29,13 +30,18 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
     if kernel.header.inputs.get("table") != storage.digest(table):
         Features.from_json(kernel.header.fitted["features"]).check(cohort)
     similarity = Kernel.from_json(kernel.arrays)
-    precedents = training_precedents(cohort.train, similarity)
+    points = _points(cohort, similarity)
+    train = cohort.train
+    logged = points if train is cohort else points[cohort.is_train]
+    precedents = Precedents(
+        logged, train.episodes.action, train.episodes.patient, len(train.labels)
+    )
     delta = settings.delta
     if delta is None:
         rng = np.random.default_rng(settings.seed)
         delta = choose_delta(precedents, settings.min_neighbors, rng)
     rule = SupportRule(delta, settings.min_neighbors, settings.fallback)
-    frame, summary = _mark(cohort, similarity, precedents, cohort.train.labels, rule)
+    frame, summary = _mark(cohort, points, precedents, train.labels, rule)
     summary |= {"delta_from_data": settings.delta is None, "own_precedents": True}
     _describe(summary)
     inputs = {"table": _without_later_steps(table), "kernel": _only_the_kernel(kernel)}
@@ -56,7 +62,8 @@ def find_dps_like(table: Table, like: Table | Archive, settings: SupportSettings
     Features.from_json(fitted["features"]).check(cohort)
     given = settings.model_dump(exclude={"seed"}, exclude_unset=True, exclude_none=True)
     rule = SupportRule.from_json(fitted["support"] | given)
-    frame, summary = _mark(cohort, Kernel.from_json(fitted["kernel"]), precedents, labels, rule)
+    points = _points(cohort, Kernel.from_json(fitted["kernel"]))
+    frame, summary = _mark(cohort, points, precedents, labels, rule)
     summary |= {"delta_from_data": False, "own_precedents": False}
     _describe(summary)
     inputs = {"table": _without_later_steps(table), "like": _only_the_kernel(like)}
@@ -86,8 +93,11 @@ def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
     """Return the cohort's train rows as precedents, whose actions index `cohort.labels`."""
     train = cohort.train
     action = cohort.episodes.action[cohort.is_train]
-    points = kernel.embed(train.states(kernel.features)[: len(train)])
-    return Precedents(points, action, train.episodes.patient, len(cohort.labels))
+    return Precedents(_points(train, kernel), action, train.episodes.patient, len(cohort.labels))
+
+
+def _points(cohort: Cohort, kernel: Kernel) -> Floats:
+    return kernel.embed(cohort.states(kernel.features)[: len(cohort)])
 
 
 def safe_mask(cohort: Cohort, labels: Sequence[Label]) -> Bools:
@@ -110,14 +120,13 @@ def label_lists(mask: Bools, labels: Sequence[Label]) -> pl.Series:
     packed = np.packbits(mask, axis=1)
     keys = np.ascontiguousarray(packed).view(f"S{packed.shape[1]}").ravel()
     _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-    lists = [[labels[code] for code in np.flatnonzero(marks)] for marks in mask[first]]
+    lists = [list(compress(labels, marks)) for marks in mask[first]]
     return pl.Series(lists, dtype=pl.List(pl.Series(labels).dtype)).gather(place)
 
 
 def _mark(
-    cohort: Cohort, kernel: Kernel, precedents: Precedents, labels: list[Label], rule: SupportRule
+    cohort: Cohort, points: Floats, precedents: Precedents, labels: list[Label], rule: SupportRule
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    points = kernel.embed(cohort.states(kernel.features)[: len(cohort)])
     safe, is_supported = safe_sets(precedents, points, rule)
     n_safe = safe.sum(1)
     is_decision_point = is_supported & (n_safe > 1)

@@ -10,7 +10,7 @@ import numpy as np
 from dpcli.arrays import Floats
 
 FARTHEST = 1e17  # keeps every squared distance within float32
-BLOCK_ROWS = 16_384
+BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)

@@ -180,7 +180,8 @@ def train(
     emphasis = 1 / share / n_actions if settings.class_weights else np.ones(n_actions)
     machine = _Machine(standard.shape[1], np.log(share * emphasis), settings, rng)
     inputs, targets = machine.tensor(standard), torch.as_tensor(action, device=machine.device)
-    held_inputs, held_targets = inputs[held_out], targets[held_out]
+    held = torch.as_tensor(held_out, device=machine.device)
+    held_inputs, held_targets = inputs[held], targets[held]
     class_weight = machine.tensor(emphasis)
     l1 = settings.sparsity / len(fitting) ** 0.5
     ridge = RIDGE / len(fitting) * settings.random_features / 2
@@ -197,12 +198,16 @@ def train(
 
     with _one_thread():
         steps = _descend(loss, machine.start, settings.learning_rate)
-        best, *ending = _stop_early(steps, held_out_loss, machine.start, settings.training_steps)
+        best, n_steps, converged = _stop_early(
+            steps, held_out_loss, machine.start, settings.training_steps
+        )
         # Undoing the class weights gives probabilities that compare with an unweighted model's.
         logits = machine.predict(best, held_inputs) - class_weight.log()
         weights, _, _, layers = machine.unpack(best)
         network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
-        return ActionModel(_array(weights), network, _array(logits.log_softmax(1)), *ending)
+        return ActionModel(
+            _array(weights), network, _array(logits.log_softmax(1)), n_steps, converged
+        )
 
 
 def _array(values: Tensor) -> Floats:

@@ -13,6 +13,7 @@ from dpcli.parallel import map_blocks
 from dpcli.support.search import SETTLED, count_patients, lower_to_patients, shrink_to_nearest
 from dpcli.support.tiles import (
     TILE,
+    TILES_PER_BLOCK,
     Tree,
     as_tiles,
     build_tree,
@@ -21,7 +22,6 @@ from dpcli.support.tiles import (
     widest_first,
 )
 
-TILES_PER_BLOCK = 64
 FEW_QUERIES = 512  # scanning for so few costs less than ordering the precedents
 
 
@@ -31,6 +31,7 @@ class _Forest:
     n_patients_given: dict[int, int]
     n_patients: int
     n_actions: int
+    dimensions: Ints  # the order in which tiles hold the columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +49,22 @@ class Precedents:
 
         Returns (n_queries, n_actions). Counting stops at `limit`, so a small limit is faster.
         """
-        counts = self._ask(_count, queries, squared_radius(delta), limit, title="Counting patients")
+        radius, forest = squared_radius(delta), self._forest(ordered=len(queries) > FEW_QUERIES)
+        counts = _ask(_count, queries, forest, radius, limit, title="Counting patients")
         return counts.astype(np.int32)
 
     def nearest_action(self, queries: Floats) -> Ints:
         """Return the action of each query's nearest row; in a tie, the more common action."""
-        return self._ask(_nearest_action, queries, title="Finding the nearest rows")
+        forest = self._forest(ordered=len(queries) > FEW_QUERIES)
+        return _ask(_nearest_action, queries, forest, title="Finding the nearest rows")
 
     def reach(self, queries: Floats, n_patients: int) -> Floats:
         """Return the squared distance within which each query has `n_patients` distinct patients.
 
         Every query is compared with every row, so ask for a sample only.
         """
-        return self._ask(_reach, queries, n_patients, title="Choosing delta", tiles_per_block=1)
+        forest = self._forest(ordered=True)  # the counts that follow will want it
+        return _ask(_reach, queries, forest, n_patients, title="Choosing delta", tiles_per_block=1)
 
     @cached_property
     def n_patients(self) -> int:
@@ -81,46 +85,40 @@ class Precedents:
         )
         return cls(points, action, patient, n_actions)
 
-    def _ask(
-        self,
-        work: Callable[..., np.ndarray],
-        queries: Floats,
-        *arguments: Any,
-        title: str,
-        tiles_per_block: int = TILES_PER_BLOCK,
-    ) -> np.ndarray:
-        """Run `work` on each distinct query once, in tiles of queries that lie close together."""
-        queries = self._arranged(queries)
-        distinct, place = distinct_rows(queries)
-        order = nearby_order(queries, distinct)
-        tiles = as_tiles(queries, order)
-        blocks = np.split(tiles, range(tiles_per_block, len(tiles), tiles_per_block))
-        forest = self._forest(ordered=len(distinct) > FEW_QUERIES)
-        answers = np.concatenate(map_blocks(work, blocks, forest, *arguments, title=title))
-        position = np.empty(len(queries), np.int64)
-        position[order] = np.arange(len(order))
-        return answers[position[distinct[place]]]
-
-    @cached_property
-    def _dimensions(self) -> Ints:
-        return widest_first(self.points)
-
-    def _arranged(self, points: Floats) -> Floats:
-        return points.astype(np.float32, copy=False).take(self._dimensions, axis=1)
-
     def _forest(self, *, ordered: bool) -> _Forest:
         ordered = ordered or True in self._forests
         if ordered not in self._forests:
-            points, trees, n_given = self._arranged(self.points), {}, {}
+            points = np.ascontiguousarray(self.points, np.float32)
+            dimensions, trees, n_given = widest_first(points), {}, {}
             n_rows = np.bincount(self.action[self.action >= 0], minlength=self.n_actions)
             for action in np.argsort(-n_rows, kind="stable")[: np.count_nonzero(n_rows)].tolist():
-                rows = np.flatnonzero(self.action == action)
+                rows: Ints = np.flatnonzero(self.action == action)
                 rows = nearby_order(points, rows) if ordered else rows
-                trees[action] = build_tree(points, self.patient, rows)
+                trees[action] = build_tree(points, self.patient, rows, dimensions)
                 n_given[action] = n_distinct(self.patient[rows])
-            n_patients = int(self.patient.max(initial=0)) + 1
-            self._forests[ordered] = _Forest(trees, n_given, n_patients, self.n_actions)
+            n_patients = int(self.patient.max()) + 1
+            self._forests[ordered] = _Forest(trees, n_given, n_patients, self.n_actions, dimensions)
         return self._forests[ordered]
+
+
+def _ask(
+    work: Callable[..., np.ndarray],
+    queries: Floats,
+    forest: _Forest,
+    *arguments: Any,
+    title: str,
+    tiles_per_block: int = TILES_PER_BLOCK,
+) -> np.ndarray:
+    """Run `work` on each distinct query once, in tiles of queries that lie close together."""
+    queries = np.ascontiguousarray(queries, np.float32)
+    distinct, place = distinct_rows(queries)
+    order = nearby_order(queries, np.sort(distinct))
+    tiles = as_tiles(queries, order, forest.dimensions)
+    blocks = np.split(tiles, range(tiles_per_block, len(tiles), tiles_per_block))
+    answers = np.concatenate(map_blocks(work, blocks, forest, *arguments, title=title))
+    position = np.empty(len(queries), np.int64)
+    position[order] = np.arange(len(order))
+    return answers.take(position[distinct[place]], axis=0)
 
 
 def n_distinct(patient: Ints) -> int:

@@ -39,7 +39,7 @@ def safe_sets(precedents: "Precedents", queries: Floats, rule: SupportRule) -> t
     similarity at least `delta`. The other queries get the rule's fallback.
     """
     safe = precedents.count(queries, rule.delta, rule.min_neighbors) >= rule.min_neighbors
-    is_supported = safe.any(1)
+    is_supported = np.asarray(safe.any(1))
     unsupported = np.flatnonzero(~is_supported)
     if rule.fallback == "all":
         safe[unsupported] = np.isin(np.arange(precedents.n_actions), precedents.action)

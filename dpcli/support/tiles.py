@@ -8,6 +8,7 @@ from dpcli.arrays import Floats, Ints
 
 TILE = 64  # points side by side in vector registers; also the bits of one mask
 CHUNK = 8  # dimensions summed between two chances to give up on a tile
+TILES_PER_BLOCK = 64  # fits the processor's cache
 SPREAD_SAMPLE = 32
 
 
@@ -21,14 +22,15 @@ class Tree(NamedTuple):
     axis: Ints  # (n_nodes / 2,): the dimension that best separates a node's children
 
 
-def build_tree(points: Floats, patient: Ints, rows: Ints) -> Tree:
+def build_tree(points: Floats, patient: Ints, rows: Ints, dimensions: Ints) -> Tree:
     """Index `points[rows]`. Any order of `rows` is correct; that of `nearby_order` is fast."""
     slots = _fill_tiles(rows)
-    by_slot = points.take(slots.T, axis=0)
+    tiles = as_tiles(points, rows, dimensions)
+    leaves = tiles.reshape(len(tiles), -1, TILE)[:, : len(dimensions)]
     n_leaves = 1 << (len(slots) - 1).bit_length()
     low = np.full((2 * n_leaves, points.shape[1]), np.inf, np.float32)  # empty until filled
     high = -low
-    low[n_leaves:][: len(slots)], high[n_leaves:][: len(slots)] = by_slot.min(0), by_slot.max(0)
+    low[n_leaves:][: len(slots)], high[n_leaves:][: len(slots)] = leaves.min(2), leaves.max(2)
     level = n_leaves // 2
     while level:
         left, right = slice(2 * level, 4 * level, 2), slice(2 * level + 1, 4 * level, 2)
@@ -40,17 +42,19 @@ def build_tree(points: Floats, patient: Ints, rows: Ints) -> Tree:
     split_on = separation.argmax(1)[np.isfinite(separation[:, 0])]
     width = max(CHUNK, int(np.quantile(split_on, 0.9)) + 1) if len(split_on) else CHUNK
     low, high, axis = low[:, :width].copy(), high[:, :width].copy(), separation[:, :width].argmax(1)
-    return Tree(as_tiles(points, rows), patient[slots].astype(np.int32), low, high, axis)
+    return Tree(tiles, patient[slots].astype(np.int32), low, high, axis)
 
 
-def as_tiles(points: Floats, rows: Ints) -> Floats:
+def as_tiles(points: Floats, rows: Ints, dimensions: Ints) -> Floats:
     """Store `points[rows]` column-wise, as (n_tiles, n_chunks, CHUNK * TILE), padded with zeros.
 
-    Dimension d of a tile's point i is at [d // CHUNK, d % CHUNK * TILE + i].
+    Column `dimensions[d]` of a tile's point i is at [d // CHUNK, d % CHUNK * TILE + i].
     """
     slots, n_chunks = _fill_tiles(rows), -(-points.shape[1] // CHUNK)
     tiles = np.zeros((len(slots), n_chunks * CHUNK, TILE), np.float32)
-    tiles[:, : points.shape[1]] = points.take(slots, axis=0).transpose(0, 2, 1)
+    for start in range(0, len(slots), TILES_PER_BLOCK):
+        block = slice(start, start + TILES_PER_BLOCK)
+        tiles[block, np.argsort(dimensions)] = points.take(slots[block], axis=0).transpose(0, 2, 1)
     return tiles.reshape(len(slots), n_chunks, CHUNK * TILE)
 
 
@@ -87,7 +91,7 @@ def _halve(points: Floats, runs: Ints, half: int) -> Ints:
 
 
 def distinct_rows(points: Floats) -> tuple[Ints, Ints]:
-    """Return rows that stand for all of `points`, and for each point its place among them."""
+    """Return rows that stand for all float32 `points`, and for each point its place among them."""
     multipliers = np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64)
     hashes = np.einsum("ij,j->i", points.view(np.uint32), multipliers)
     order = np.argsort(hashes, kind="stable")
