@@ -7,20 +7,19 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.artifacts import Archive, Table, provenance
 from dpcli.data.cohort import Cohort, read_cohort
 from dpcli.data.columns import require_complete, require_numbers
 from dpcli.data.features import Features
 from dpcli.errors import InputError
 from dpcli.kernel.similarity import Kernel
+from dpcli.preparation.assembly import FIRST_STEP
 from dpcli.progress import note
 from dpcli.settings.cluster import ClusterSettings
 from dpcli.summary.descriptions import describe
 from dpcli.summary.edits import apply_edits
 from dpcli.summary.partition import NO_CLUSTERS, Partition, likely_merges
-
-N_DESCRIBED = 5000
 
 
 def cluster(
@@ -39,24 +38,23 @@ def cluster(
     if "kernel" not in dps.header.fitted:
         raise InputError("the table carries no kernel; give `cluster` the output of `find-dps`")
     kernel = Kernel.from_json(dps.header.fitted["kernel"])
-    states = cohort.states(kernel.features)[: len(cohort)][is_decision_point]
-    points, train = kernel.embed(states), cohort.is_train[is_decision_point]
+    states = cohort.states(kernel.features)[: len(cohort)]
+    points, train = kernel.embed(states[is_decision_point]), cohort.is_train[is_decision_point]
     patient = cohort.episodes.patient[is_decision_point][train]
-    if dps.header.kind == "clusters" and settings.has_edits and not settings.asks_for_fit:
+    only_edits = dps.header.kind == "clusters" and settings.has_edits and not settings.asks_for_fit
+    if only_edits:
         partition = Partition.from_json(dps.header.fitted["clusters"])
-        fit, numbered = dps.header.summary["cluster"], True
+        fit = dps.header.summary["cluster"]
     else:
         partition, fit = _fit(points[train], patient, settings)
-        numbered = False
     centre = partition.nearest(points)
     key = _order_key(cohort, settings.order_by, is_decision_point)
-    partition = apply_edits(partition, centre[train], key, settings, numbered=numbered)
+    partition = apply_edits(partition, centre[train], key, settings, numbered=only_edits)
     label = np.zeros(len(cohort), int)
     label[is_decision_point] = partition.numbers[centre]
+    descriptions = _describe(cohort, states, kernel.features, label, settings.seed)
+    fitted = partition.to_json() | {"descriptions": descriptions}
     trained = label[is_decision_point][train]
-    searched = _sample(len(trained), N_DESCRIBED, np.random.default_rng(settings.seed))
-    descriptions = describe(states[train], kernel.features, trained, len(partition), searched)
-    fitted = partition.to_json() | {"descriptions": [asdict(each) for each in descriptions]}
     summary = fit | _sizes(trained, patient, len(partition))
     summary["suggested_merges"] = likely_merges(points[train], trained)
     _report(fitted, summary)
@@ -102,8 +100,15 @@ def _decision_points(cohort: Cohort) -> Bools:
     return cohort.column("is_decision_point").cast(pl.Boolean).to_numpy()
 
 
-def _sample(n_rows: int, most: int, rng: Rng) -> Ints:
-    return np.sort(rng.choice(n_rows, min(n_rows, most), replace=False))
+def _describe(
+    cohort: Cohort, states: Floats, names: list[str], label: Ints, seed: int
+) -> list[dict[str, Any]]:
+    # A first row may hold imputed values alone, and then that is what describes it.
+    if FIRST_STEP in cohort.table.header.fitted["features"]["names"]:
+        states = np.c_[cohort.states([FIRST_STEP])[: len(cohort)], states]
+        names = [FIRST_STEP, *names]
+    train, rng = cohort.is_train, np.random.default_rng(seed)
+    return [asdict(each) for each in describe(states[train], names, label[train], rng)]
 
 
 def _fit(
@@ -114,7 +119,7 @@ def _fit(
     if not len(points):
         return NO_CLUSTERS, {"fitted_k": 0, "stability": None, "kernel_scale": None, "sweep": []}
     rng = np.random.default_rng(settings.seed)
-    sample = points[_sample(len(points), settings.sample, rng)]
+    sample = points[rng.permutation(len(points))[: settings.sample]]
     distinct, repeats = np.unique(sample, axis=0, return_counts=True)
     asked = [*settings.sweep, *([settings.clusters] if settings.clusters else [])]
     ks = sorted({min(k, len(distinct)) for k in asked or kmeans.DEFAULT_SWEEP})

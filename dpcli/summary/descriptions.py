@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
+from dpcli.arrays import Bools, Floats, Ints, Rng
 
+N_SEARCHED = 5000
+ROWS_PER_OUTSIDER = 4
 MAX_CONDITIONS = 3
-MIN_IMPROVEMENT = 0.01  # in F1: a condition must earn its words
+MIN_IMPROVEMENT = 0.02  # in F1: a condition must earn its words
 QUANTILES = np.linspace(0.01, 0.99, 99)
 MAX_LEVELS = 16
 
@@ -34,8 +37,12 @@ class _Scale:
     starts_at_zero: bool  # the first bin is "none", as with a dose
 
     def phrase(self, low: int, high: int) -> str:
+        if self.is_flag and low:
+            return self.name
+        if self.is_flag and ("=" in self.name or self.name.endswith("_measured")):
+            return f"not {self.name}"
         if self.is_flag or (self.starts_at_zero and high == 0):
-            return self.name if low else f"no {self.name}"
+            return f"no {self.name}"
         if low == 0:
             return f"{self.name} up to {_number(self.cuts[high])}"
         if high == len(self.cuts):
@@ -44,22 +51,24 @@ class _Scale:
         return f"{self.name} {first}" + (f" to {last}" if last != first else "")
 
 
-def describe(
-    states: Floats, names: Sequence[str], cluster: Ints, n_clusters: int, searched: Ints
-) -> list[Description]:
+def describe(states: Floats, names: Sequence[str], cluster: Ints, rng: Rng) -> list[Description]:
     """Find for each cluster the ranges of up to three features that pick it out best, by F1.
 
-    `states` (n_points, n_features) are the decision points. The search reads the rows `searched`;
-    precision and recall are measured on all.
+    The search reads a sample of the clusters' rows and a few from outside, without which it would
+    say "map above 59" of a cluster that ends at 64. Precision and recall count the clusters' rows.
     """
-    scales = [_scale(name, column) for name, column in zip(names, states.T, strict=True)]
-    bins = np.array([np.searchsorted(s.cuts, x) for s, x in zip(scales, states.T, strict=True)])
-    bins = bins.astype(np.uint8)
+    if not cluster.any():
+        return []
+    rows, outside = np.flatnonzero(cluster), np.flatnonzero(cluster == 0)
+    outside = rng.permutation(outside)[: min(len(rows), N_SEARCHED) // ROWS_PER_OUTSIDER]
+    scales = [_scale(name, column[rows]) for name, column in zip(names, states.T, strict=True)]
+    bins, label = _bins(states[rows], scales), cluster[rows]
+    searched = np.r_[rng.permutation(rows)[:N_SEARCHED], outside]
+    sample = _bins(states[searched], scales)
     descriptions = []
-    for number in range(1, n_clusters + 1):
-        inside = cluster == number
-        rule = _search(bins[:, searched], inside[searched], [len(s.cuts) + 1 for s in scales])
-        meets = _meets(bins, rule)
+    for number in range(1, cluster.max() + 1):
+        rule = _search(sample, cluster[searched] == number, [len(s.cuts) + 1 for s in scales])
+        meets, inside = _meets(bins, rule), label == number
         phrases = [scales[feature].phrase(*rule[feature]) for feature in rule]
         descriptions.append(
             Description(
@@ -70,6 +79,11 @@ def describe(
             )
         )
     return descriptions
+
+
+def _bins(states: Floats, scales: Sequence[_Scale]) -> Ints:
+    columns = zip(scales, states.T, strict=True)
+    return np.array([np.searchsorted(scale.cuts, x).astype(np.uint8) for scale, x in columns])
 
 
 def _scale(name: str, values: Floats) -> _Scale:
@@ -98,24 +112,30 @@ def _meets(bins: Ints, rule: Rule) -> Bools:
     return meets
 
 
+def _f1(bins: Ints, inside: Bools, rule: Rule) -> float:
+    meets = _meets(bins, rule)
+    return 2 * (meets & inside).sum() / max(meets.sum() + inside.sum(), 1)
+
+
+def _without(rule: Rule, feature: int) -> Rule:
+    return {other: ends for other, ends in rule.items() if other != feature}
+
+
 def _search(bins: Ints, inside: Bools, n_bins: Sequence[int]) -> Rule:
-    """Add the best condition at a time, and after each let the earlier ones move."""
+    """Add the best condition at a time, letting the earlier ones move, then drop the idle ones."""
+    score = partial(_f1, bins, inside)
     rule: Rule = {}
-    score = 2 * inside.sum() / (inside.sum() + len(inside))
-    while len(rule) < MAX_CONDITIONS:
-        extended, new_score = _extend(bins, inside, n_bins, rule)
-        for feature in rule:
-            others = {other: ends for other, ends in extended.items() if other != feature}
-            moved, moved_score = _extend(bins, inside, n_bins, others)
-            if moved_score > new_score:
-                extended, new_score = moved, moved_score
-        if new_score < score + MIN_IMPROVEMENT:
-            break
-        rule, score = extended, new_score
+    for _ in range(MAX_CONDITIONS):
+        earlier, rule = rule, _extend(bins, inside, n_bins, rule)
+        for feature in earlier:
+            rule = max(rule, _extend(bins, inside, n_bins, _without(rule, feature)), key=score)
+    for feature in reversed(list(rule)):
+        if score(_without(rule, feature)) > score(rule) - MIN_IMPROVEMENT:
+            rule = _without(rule, feature)
     return dict(sorted(rule.items(), key=lambda item: _meets(bins, dict([item])).sum()))
 
 
-def _extend(bins: Ints, inside: Bools, n_bins: Sequence[int], rule: Rule) -> tuple[Rule, float]:
+def _extend(bins: Ints, inside: Bools, n_bins: Sequence[int], rule: Rule) -> Rule:
     meets = _meets(bins, rule)
     best, best_score = rule, 0.0
     for feature, (codes, size) in enumerate(zip(bins, n_bins, strict=True)):
@@ -128,7 +148,7 @@ def _extend(bins: Ints, inside: Bools, n_bins: Sequence[int], rule: Rule) -> tup
         low, high = np.triu_indices(size)
         f1 = 2 * (hits[high + 1] - hits[low]) / (found[high + 1] - found[low] + inside.sum() + 1e-9)
         n_bounds = (low > 0).astype(int) + (high < size - 1)
-        pick = np.where(n_bounds > 0, f1 - n_bounds * MIN_IMPROVEMENT / 2, -np.inf).argmax()
+        pick = np.where(n_bounds > 0, f1 - n_bounds * MIN_IMPROVEMENT / 4, -np.inf).argmax()
         if f1[pick] > best_score:
             best, best_score = rule | {feature: (int(low[pick]), int(high[pick]))}, float(f1[pick])
-    return best, best_score
+    return best

@@ -22,7 +22,7 @@ N_JUDGED = 1000
 CLEAR_SILHOUETTE = 0.5
 STRONG_SILHOUETTE = 0.7  # asked of two clusters, which any one flag gives
 STABLE = 0.6
-PATIENTS_PER_CLUSTER = 50
+PATIENTS_PER_CLUSTER = 100
 
 
 @dataclass(frozen=True)

@@ -140,9 +140,7 @@ def test_a_description_recovers_the_rule_behind_its_cluster():
     label = np.select([(abs(pressure - 62) <= 7) & (dose == 0), (score >= 13) & flag], [1, 2], 3)
     label[(label == 1) & (score >= 13) & flag] = 2
     states = np.c_[pressure, dose, score, flag].astype(np.float32)
-    first, second, _ = describe(
-        states, ["map", "vaso", "gcs", "sedated"], label, 3, np.arange(5000)
-    )
+    first, second, _ = describe(states, ["map", "vaso", "gcs", "sedated"], label, rng)
     assert (second.text, second.precision, second.recall) == ("gcs above 12, sedated", 1, 1)
     assert first.text == "map 55 to 69, no vaso"
     meets = (abs(pressure - 62) <= 7) & (dose == 0)
