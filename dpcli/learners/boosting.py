@@ -1,5 +1,6 @@
 """Gradient boosting for squared error, small enough to store in an artifact."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dpcli.arrays import Floats, Ints, Rng
 from dpcli.learners.bins import Binned
 from dpcli.learners.cells import look_up
-from dpcli.learners.trees import Forest, Growth, grow_tree, join
+from dpcli.learners.trees import Forest, Growth, grow_tree, join, single_leaf
 
 LEARNING_RATE = 0.15
 MOST_TREES = 120
@@ -23,7 +24,18 @@ class Boosted:
     leaf_values: Floats  # (n_leaves, 1)
 
     def predict(self, states: Floats) -> Floats:
-        return look_up(self.forest.cells(states), self.leaf_values)[:, 0]
+        blocks = np.split(states, range(ROWS_PER_TREE, len(states), ROWS_PER_TREE))
+        sums = [look_up(self.forest.cells(block), self.leaf_values) for block in blocks]
+        return np.concatenate(sums)[:, 0]
+
+
+def constant(value: float) -> Boosted:
+    return Boosted(single_leaf(), np.array([[value]]))
+
+
+def average(models: Sequence[Boosted]) -> Boosted:
+    leaf_values = np.concatenate([model.leaf_values for model in models]) / len(models)
+    return Boosted(join([model.forest for model in models]), leaf_values)
 
 
 def boost(
@@ -35,10 +47,10 @@ def boost(
     rows = np.concatenate([train, check])
     states, mean = states[rows], target[train].mean()
     residual = target[rows] - mean
-    trees = [grow_tree(binned, train[:0], residual[:0], None, SHALLOW, rng)]
+    trees = [single_leaf()]
     values = [np.array([mean])]
     errors = [np.square(residual[len(train) :]).sum()]
-    while len(trees) < min(MOST_TREES, np.argmin(errors) + PATIENCE):
+    while len(trees) < min(MOST_TREES, int(np.argmin(errors)) + PATIENCE):
         drawn = rng.choice(len(train), min(ROWS_PER_TREE, -(-len(train) // 2)), replace=False)
         tree = grow_tree(binned, train[drawn], residual[drawn], None, SHALLOW, rng)
         leaf = tree.cells(states)[:, 0]

@@ -28,6 +28,18 @@ def cell_sums(
     return sums
 
 
+def cell_patients(
+    cells: Ints, n_cells: int, rows: Ints, patient: Ints, column: Ints, n_columns: int
+) -> Floats:
+    """Like `cell_sums` without values, but count each patient once in a cell and column."""
+    order = np.argsort(patient, kind="stable")
+    counts = np.zeros((n_cells, n_columns), np.float32)
+    latest = np.full(counts.shape, -1, np.int32)
+    rows, patient, column = (np.asarray(a, np.int64)[order] for a in (rows, patient, column))
+    _count_patients(cells, rows, patient, column, latest, counts)
+    return counts
+
+
 def look_up(cells: Ints, table: Floats) -> Floats:
     """Return, per state, the sum of its cells' rows of a (n_cells, n_columns) table."""
     found = np.zeros((len(cells), table.shape[1]), np.float32)
@@ -41,6 +53,17 @@ def _scatter(cells: Ints, rows: Ints, values: Floats, column: Ints, sums: Floats
         row, value, at = rows[i], values[i], column[i]
         for partition in range(cells.shape[1]):
             sums[cells[row, partition], at] += value
+
+
+@compiled()
+def _count_patients(
+    cells: Ints, rows: Ints, patient: Ints, column: Ints, latest: Ints, counts: Floats
+) -> None:
+    for i in range(len(rows)):
+        for partition in range(cells.shape[1]):
+            cell = cells[rows[i], partition]
+            counts[cell, column[i]] += latest[cell, column[i]] != patient[i]
+            latest[cell, column[i]] = patient[i]
 
 
 @compiled()

@@ -89,6 +89,12 @@ def grow_tree(
     return Forest(np.zeros(1, np.int32), feature, threshold, child)
 
 
+def single_leaf() -> Forest:
+    """Return the partition that puts every state in one cell."""
+    first = np.zeros(1, np.int32)
+    return Forest(first, np.full(1, LEAF, np.int32), np.zeros(1, np.float32), first)
+
+
 def join(forests: Sequence[Forest]) -> Forest:
     """Put trees side by side, numbering their leaves on from one another."""
     roots, children, n_nodes, n_leaves = [], [], 0, 0
@@ -195,7 +201,7 @@ def _grow(
 def _best_cut(
     histogram: Floats, filled: int, total: Floats, n_rows: int, min_leaf: int, weights: Floats
 ) -> tuple[float, int]:
-    """Return the best gain and its bin, and empty the histogram. `filled` has a bit per used bin."""
+    """Return the best gain and its bin, and empty the histogram. `filled` marks the used bins."""
     best, best_code, previous, n_left, sum_left = 0.0, 0, -1, 0.0, 0.0
     for code in range(N_BINS):
         if not (filled >> code) & 1:

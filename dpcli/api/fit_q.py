@@ -1,0 +1,161 @@
+"""`fit-q`: learn a policy from a table with safe actions."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from dpcli.api.find_dps import safe_mask
+from dpcli.api.stored_policy import Scope
+from dpcli.arrays import Floats, Ints
+from dpcli.data.artifacts import Archive, Table, provenance
+from dpcli.data.cohort import Cohort, read_cohort
+from dpcli.data.columns import label_texts
+from dpcli.errors import InputError
+from dpcli.kernel.similarity import squared_radius
+from dpcli.policy.batch import Batch
+from dpcli.policy.learning import Learned, Regressor, build_regressor, learn_policy
+from dpcli.policy.rules import DEFER, REASONS, Limits, Rule
+from dpcli.progress import note
+from dpcli.settings.fit_q import PolicySettings
+from dpcli.support.precedents import Precedents
+from dpcli.support.rule import safe_sets
+
+MIN_PROPENSITY = {"cautious": 0.03, "bcq": 0.3}
+
+
+def fit_q(dps: Table, settings: PolicySettings, rules: Mapping[str, Any] | None = None) -> Archive:
+    """Learn a policy from the train rows. `rules` is a parsed TOML file of contraindications."""
+    dps.require("dps", "clusters")
+    if "support" not in dps.header.fitted:
+        raise InputError("the table has no safe actions; run `dpcli find-dps` first")
+    train = read_cohort(dps).train
+    train.require("action", "reward")
+    scope = Scope.from_fitted(dps.header.fitted | {"labels": train.labels}).with_rules(rules)
+    episodes, n_features = train.episodes, len(scope.features.names)
+    gamma = settings.gamma or episodes.default_gamma
+    batch = Batch(episodes, scope.inputs(train), n_features, gamma)
+    if not len(batch.with_action(batch.rows())):
+        raise InputError(
+            "no train row has both a known action and an end or a next state, so there is nothing "
+            "to learn from; check the column 'terminal'"
+        )
+    points = np.ascontiguousarray(scope.points(batch.inputs)[: len(train)])
+    precedents = Precedents(points, episodes.action, episodes.patient, episodes.n_actions)
+    limits = _limits(train, batch.inputs, scope, precedents)
+    regressor, learned = _learn(batch, limits, scope, settings)
+    summary = _summarise(train, scope, limits, regressor, learned) | {"gamma": gamma}
+    _describe(summary)
+    fitted = scope.to_fitted() | {
+        "policy": {
+            "rule": asdict(learned.policy.rule),
+            "gamma": gamma,
+            "value_range": [bound if np.isfinite(bound) else None for bound in batch.value_range],
+        }
+    }
+    arrays = learned.policy.to_arrays() | precedents.to_arrays()
+    arrays["trained_on"] = np.sort(train.fingerprints(scope.features.names))
+    record = provenance(
+        "policy", settings, {"table": dps}, step="fit_q", summary=summary, fitted=fitted
+    )
+    return Archive(arrays, **record)
+
+
+def _limits(train: Cohort, inputs: Floats, scope: Scope, precedents: Precedents) -> Limits:
+    safe = safe_mask(train, scope.labels)
+    is_supported = train.column("is_supported").to_numpy()
+    if len(inputs) > len(train):  # explicit next states have no row, and so no safe set yet
+        more = safe_sets(precedents, scope.points(inputs)[len(train) :], scope.support)
+        safe, is_supported = np.concatenate([safe, more[0]]), np.append(is_supported, more[1])
+    return Limits(safe, is_supported, scope.forbidden(inputs))
+
+
+def _learn(
+    batch: Batch, limits: Limits, scope: Scope, settings: PolicySettings
+) -> tuple[Regressor, Learned]:
+    regressor = build_regressor(
+        settings.regressor,
+        batch,
+        squared_radius(scope.support.delta),
+        np.random.default_rng(settings.seed),
+        with_evidence=settings.method == "cautious",
+    )
+    least = settings.min_propensity
+    least = MIN_PROPENSITY.get(settings.method, 0.0) if least is None else least
+    rule = Rule(settings.method, settings.margin, least)
+    schedule = {"n_iterations": settings.iterations, "learning_rate": settings.learning_rate}
+    return regressor, learn_policy(regressor, rule, limits, **schedule)  # type: ignore[arg-type]
+
+
+def _summarise(
+    train: Cohort, scope: Scope, limits: Limits, regressor: Regressor, learned: Learned
+) -> dict[str, Any]:
+    episodes, rule, solution = train.episodes, learned.policy.rule, learned.solution
+    reason = rule.reasons(learned.action, limits, np.zeros(len(learned.action), bool))
+    n_by_reason = np.bincount(reason[: len(train)], minlength=len(REASONS)).tolist()
+    advised = learned.action[: len(train)]
+    defers = advised == DEFER
+    agrees = ~defers & (advised == episodes.action)
+    evidence = regressor.evidence
+    return {
+        "method": rule.method,
+        "regressor": regressor.name,
+        "converged": solution.converged,
+        "n_iterations": solution.n_iterations,
+        "last_change": solution.last_change,
+        "n_rows": len(train),
+        "n_cut_off": int((~episodes.has_target).sum()),
+        "n_unknown_action": int((episodes.action < 0).sum()),
+        "share_deferred": float(defers.mean()),
+        "share_agrees": float(agrees.mean()),
+        "share_changed": float((~defers & ~agrees).mean()),
+        "reasons": {name: n for name, n in zip(REASONS, n_by_reason, strict=True) if n},
+        "changes": _changes(train, advised, label_texts(scope.labels)),
+        "n_contraindicated": int(limits.forbidden[: len(train)].any(1).sum()),
+        "evidence": None if evidence is None else asdict(evidence),
+        "doubt": evidence.doubt if evidence and rule.method == "cautious" else None,
+    }
+
+
+def _changes(train: Cohort, advised: Ints, labels: list[str]) -> list[dict[str, Any]]:
+    """Count the rows and patients of each switch from a logged action, the commonest first."""
+    episodes = train.episodes
+    rows = (advised != DEFER) & (episodes.action >= 0) & (advised != episodes.action)
+    switch = episodes.action[rows] * len(labels) + advised[rows]
+    n_rows = np.bincount(switch)
+    once_each = np.unique(switch * episodes.n_patients + episodes.patient[rows])
+    n_patients = np.bincount(once_each // episodes.n_patients)
+    return [
+        {
+            "from": labels[code // len(labels)],
+            "to": labels[code % len(labels)],
+            "rows": int(n_rows[code]),
+            "patients": int(n_patients[code]),
+        }
+        for code in np.argsort(-n_rows, kind="stable")[: np.count_nonzero(n_rows)]
+    ]
+
+
+def _describe(summary: dict[str, Any]) -> None:
+    outcome = "converged" if summary["converged"] else "had NOT converged"
+    note(
+        f"Q {outcome} after {summary['n_iterations']} iterations (--method {summary['method']}, "
+        f"--regressor {summary['regressor']}, --gamma {summary['gamma']:g}; last change "
+        f"{summary['last_change']:.2g})."
+    )
+    if summary["n_cut_off"] or summary["n_unknown_action"]:
+        note(
+            f"{summary['n_cut_off']:,} cut-off rows gave no target, and "
+            f"{summary['n_unknown_action']:,} rows have no known action."
+        )
+    if summary["n_contraindicated"]:
+        note(f"The rules forbid an action in {summary['n_contraindicated']:,} rows.")
+    if summary["doubt"]:
+        note(f"The policy defers to usual care everywhere: {summary['doubt']}.")
+        return
+    note(
+        f"Of {summary['n_rows']:,} train rows it defers in {summary['share_deferred']:.1%}, "
+        f"advises what was given in {summary['share_agrees']:.1%} and something else in "
+        f"{summary['share_changed']:.1%}. `dpcli evaluate` says whether that is a gain."
+    )

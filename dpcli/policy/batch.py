@@ -1,0 +1,56 @@
+"""The logged data that a policy is learned from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpcli.arrays import Bools, Floats, Ints
+from dpcli.data.episodes import NO_STATE, Episodes
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    episodes: Episodes
+    inputs: Floats  # (n_states, width): the features, then the state's point under the kernel
+    n_features: int
+    gamma: float
+
+    def target(self, value: Floats) -> Floats:
+        """Return each row's r + γ·V(s'), or r alone where there is no next state."""
+        return self.episodes.reward + self._discount * value[self.episodes.next_state]
+
+    @cached_property
+    def _discount(self) -> Floats:
+        return np.where(self.episodes.next_state == NO_STATE, 0.0, self.gamma)
+
+    def rows(self, among: Bools | bool = True) -> Ints:
+        """Return the rows that give a Bellman target."""
+        return np.flatnonzero(self.episodes.has_target & among)
+
+    def with_action(self, rows: Ints) -> Ints:
+        return rows[self.episodes.action[rows] >= 0]
+
+    @cached_property
+    def returns(self) -> Floats:
+        """Each row's discounted reward from there to the end of its logged trajectory."""
+        total, trajectory = self.episodes.reward.copy(), self.episodes.trajectory
+        for doubling in range(int(self.episodes.step.max()).bit_length()):
+            span = 2**doubling
+            same = trajectory[span:] == trajectory[:-span]
+            total[:-span] += self.gamma**span * total[span:] * same
+        return total
+
+    @cached_property
+    def value_range(self) -> tuple[float, float]:
+        """The least and greatest return that the logged rewards allow; may be infinite."""
+        episodes = self.episodes
+        final = episodes.reward[episodes.terminal]
+        passing = episodes.reward[episodes.has_target & ~episodes.terminal]
+        steps = 1 / (1 - self.gamma) if self.gamma < 1 else np.inf
+
+        def most(sign: int) -> float:
+            each = (sign * passing).max(initial=0)
+            return float((sign * final).max(initial=0) + (each * steps if each else 0))
+
+        return -most(-1), most(1)

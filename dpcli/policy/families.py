@@ -1,0 +1,127 @@
+"""The candidate ways to group states. No one of them suits every cohort, so they are blended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.arrays import Floats, Ints, Rng
+from dpcli.kernel.scaling import robust_scale
+from dpcli.learners.bins import Binned
+from dpcli.learners.prototypes import Prototypes, find_prototypes
+from dpcli.learners.trees import Growth, grow_tree, join, single_leaf
+from dpcli.parallel import map_blocks
+from dpcli.policy.batch import Batch
+from dpcli.policy.model import Partition, find_cells, side_by_side
+from dpcli.support.tiles import distinct_rows
+
+MOST_DISTINCT_STATES = 20_000
+ROWS_PER_PROTOTYPE = (100, 60, 160)
+MOST_PROTOTYPES = 1500
+PROTOTYPE_WORK = 5e7  # states times features, over all the runs of k-means after the first
+MOST_ROWS_PER_TREE = 100_000
+PATIENT_SHARE_PER_TREE = 0.7
+ROWS_FOR_SCALE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Partitions of one kind, which share a weight equally."""
+
+    name: str
+    partitions: Sequence[Partition]
+    cells: Ints  # of the batch's states
+
+    @property
+    def n_cells(self) -> int:
+        return sum(partition.n_cells for partition in self.partitions)
+
+
+def family(name: str, partition: Partition, batch: Batch) -> Family:
+    return Family(name, [partition], find_cells([partition], batch.inputs))
+
+
+def merge(families: Sequence[Family]) -> Family:
+    partitions = [partition for member in families for partition in member.partitions]
+    cells = side_by_side([(member.cells, member.n_cells) for member in families])
+    return Family(families[0].name, partitions, cells)
+
+
+def everyone(batch: Batch) -> Family:
+    """One cell, which answers for a state whose other cells are empty."""
+    return Family("everyone", [single_leaf()], np.zeros((len(batch.inputs), 1), np.int32))
+
+
+def identical_states(batch: Batch) -> Family | None:
+    """A cell per distinct state, unless there are too many. A new state joins the nearest."""
+    distinct, place = distinct_rows(batch.inputs)
+    if len(distinct) > MOST_DISTINCT_STATES:
+        return None
+    partition = Prototypes(_stretch(batch), batch.inputs[distinct])
+    return Family("identical states", [partition], place.astype(np.int32)[:, None])
+
+
+def similar_states(batch: Batch, rng: Rng) -> Family:
+    """Group by the features alone: identical states where they repeat, k-means otherwise."""
+    identical = identical_states(batch)
+    if identical is not None and 2 * identical.n_cells <= len(batch.inputs):
+        return identical
+    n_runs = 1 + int(PROTOTYPE_WORK / batch.inputs.size)
+    runs = list(zip(ROWS_PER_PROTOTYPE, rng.spawn(n_runs), strict=False))
+    return merge(map_blocks(_k_means, runs, batch, _stretch(batch), title="Grouping states"))
+
+
+def forests(
+    batch: Batch, binned: Binned, rows: Ints, target: Floats, surprise: Floats, rng: Rng
+) -> list[Family]:
+    """Grow forests of three sizes of leaf on `rows`.
+
+    Small leaves follow sharp structure in the `target` and in the choice of action. The shallow
+    trees look only for features that change an action's effect on the `surprise`, the target less
+    the state's own value, which finds weak effects that small leaves would lose in noise.
+    """
+    n_rows = min(len(rows), MOST_ROWS_PER_TREE)
+    least = max(10, batch.episodes.n_actions // 2, n_rows // 4000)
+    small = Growth(least, effect=0.3, choice=2)
+    medium = Growth(max(4 * least, int(n_rows**0.5 / 2)), effect=1, choice=1)
+    shallow = Growth(max(40, n_rows // 50), max_depth=3, feature_share=1, level=0, effect=1)
+    return [
+        forest("small leaves", batch, binned, rows, target, small, 4, rng),
+        forest("medium leaves", batch, binned, rows, target, medium, 4, rng),
+        forest("shallow trees", batch, binned, rows, surprise, shallow, 2, rng),
+    ]
+
+
+def forest(
+    name: str,
+    batch: Batch,
+    binned: Binned,
+    rows: Ints,
+    target: Floats,
+    growth: Growth,
+    n_trees: int,
+    rng: Rng,
+) -> Family:
+    episodes, trees = batch.episodes, []
+    rows = batch.with_action(rows)
+    for _ in range(n_trees):
+        is_drawn = rng.random(episodes.n_patients) < PATIENT_SHARE_PER_TREE
+        drawn = rows[is_drawn[episodes.patient[rows]]]
+        drawn = drawn if len(drawn) else rows
+        drawn = drawn[rng.random(len(drawn)) * len(drawn) < MOST_ROWS_PER_TREE]
+        trees.append(grow_tree(binned, drawn, target[drawn], episodes.action[drawn], growth, rng))
+    grown = join(trees)
+    return Family(name, [grown], grown.cells(batch.inputs))
+
+
+def _k_means(run: tuple[int, Rng], batch: Batch, stretch: Floats) -> Family:
+    rows_per_prototype, rng = run
+    n_centres = min(len(batch.inputs) // rows_per_prototype + 1, MOST_PROTOTYPES)
+    prototypes = find_prototypes(batch.inputs, stretch, n_centres, rng)
+    return Family("similar states", [prototypes], prototypes.cells(batch.inputs))
+
+
+def _stretch(batch: Batch) -> Floats:
+    """Weigh the features alike, and leave out the kernel's points."""
+    sample = batch.inputs[:: len(batch.inputs) // ROWS_FOR_SCALE + 1, : batch.n_features]
+    return np.pad(1 / robust_scale(sample)[1], (0, batch.inputs.shape[1] - batch.n_features))

@@ -1,0 +1,130 @@
+"""The regressors that can be asked for by name, in place of the cross-validated blend."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dpcli.arrays import Floats, Rng
+from dpcli.errors import InputError
+from dpcli.learners.bins import bin_states
+from dpcli.learners.boosting import constant
+from dpcli.learners.cells import cell_sums
+from dpcli.learners.prototypes import Prototypes, find_prototypes
+from dpcli.learners.trees import LEAF, Forest, Growth, join
+from dpcli.parallel import map_blocks
+from dpcli.policy.batch import Batch
+from dpcli.policy.families import (
+    MOST_DISTINCT_STATES,
+    Family,
+    everyone,
+    family,
+    forest,
+    identical_states,
+)
+from dpcli.policy.model import with_action
+from dpcli.policy.smoother import Smoother, Tally, Weights
+from dpcli.support.tiles import distinct_rows
+
+FALLBACK_WEIGHT = 1e-9
+MOST_LANDMARKS = 2000
+EXTRA_TREES = (10, 50)
+MOST_PAIR_CELLS = 2e8  # states times actions times trees, of 4 bytes each
+MOST_ROWS_PER_EXTRA_TREE = 50_000
+
+
+def tabular(batch: Batch) -> Smoother:
+    """Q is the mean target of the rows with the very same state and action."""
+    states = identical_states(batch)
+    if states is None:
+        raise InputError(
+            f"--regressor tabular takes at most {MOST_DISTINCT_STATES:,} distinct states, and "
+            "these features give more; use --regressor auto"
+        )
+    return Smoother(*_plain_means(batch, states))
+
+
+def kernel(batch: Batch, squared_radius: float, rng: Rng) -> Smoother:
+    """Kernel-based RL: Q is the mean target of an action's rows, weighted by their similarity.
+
+    The kernel's overall scale is arbitrary, so it is sharpened until a row at the edge of the
+    neighbourhood weighs exp(-2). Past MOST_LANDMARKS distinct points, each moves to a landmark.
+    """
+    is_point = np.arange(batch.inputs.shape[1]) >= batch.n_features
+    distinct, _ = distinct_rows(np.ascontiguousarray(batch.inputs[:, is_point]))
+    landmarks = Prototypes(is_point.astype(np.float64), batch.inputs[distinct])
+    if landmarks.n_cells > MOST_LANDMARKS:
+        landmarks = find_prototypes(batch.inputs, landmarks.stretch, MOST_LANDMARKS, rng)
+    from scipy.spatial.distance import pdist, squareform
+
+    distance = squareform(pdist(landmarks.centres[:, is_point], "sqeuclidean"))
+    blur = np.eye(landmarks.n_cells + 1)
+    blur[1:, 1:] = np.exp(-np.minimum(distance * max(1, 2 / (squared_radius + 1e-30)), 60))
+    return Smoother(*_plain_means(batch, family("landmarks", landmarks, batch), blur))
+
+
+class ExtraTrees(Smoother):
+    """The thesis's regressor: fully grown extremely randomised trees on state and action.
+
+    They are grown once, on the logged returns, and each iteration re-averages their leaves. A
+    small forest on the states alone gives the value of usual care and the propensities.
+    """
+
+    def __init__(self, batch: Batch, rng: Rng) -> None:
+        episodes = batch.episodes
+        binned = bin_states(batch.inputs[: len(episodes), : batch.n_features])
+        growth = Growth(min_leaf=10, choice=2)
+        states = forest("small leaves", batch, binned, batch.rows(), batch.returns, growth, 8, rng)
+        super().__init__(*_plain_means(batch, states))
+        affordable = MOST_PAIR_CELLS / (len(batch.inputs) * episodes.n_actions)
+        n_trees = int(np.clip(affordable, *EXTRA_TREES))
+        pairs = join(map_blocks(_extra_tree, rng.spawn(n_trees), batch, title="Growing trees"))
+        self.located = replace(self.located.model, pairs=pairs).locate(batch.inputs)
+        assert self.located.pair_cells is not None
+        rows = self.tally.acted
+        self._pairs = (
+            self.located.pair_cells,
+            pairs.n_cells,
+            rows * episodes.n_actions + episodes.action[rows],
+        )
+        self._divisor = n_trees * cell_sums(*self._pairs)
+
+    def _advantage(self, target: Floats, surprise: Floats) -> Floats:
+        return cell_sums(*self._pairs, target[self.tally.acted]) / self._divisor
+
+
+def _plain_means(batch: Batch, states: Family, blur: Floats | None = None) -> tuple[Any, ...]:
+    """Return the arguments of a `Smoother` that takes one family's means as they are."""
+    weight = np.array([FALLBACK_WEIGHT, 1])
+    weights = Weights(weight, weight, np.array([[0.0], [1.0]]), priors=[0])
+    tally = Tally(batch, [everyone(batch), states], batch.rows(), blur)
+    return tally, weights, constant(0), np.zeros(len(batch.inputs), np.float32)
+
+
+def _extra_tree(rng: Rng, batch: Batch) -> Forest:
+    from sklearn.tree import ExtraTreeRegressor
+
+    episodes = batch.episodes
+    rows = rng.permutation(batch.with_action(batch.rows()))[:MOST_ROWS_PER_EXTRA_TREE]
+    states = batch.inputs[rows, : batch.n_features]
+    pairs = with_action(states, episodes.action[rows], episodes.n_actions)
+    # Rows with equal returns may differ in later targets, so the jitter keeps the tree splitting.
+    returns = batch.returns[rows] / (batch.returns.std() or 1) + 1e-3 * rng.normal(size=len(rows))
+    regressor = ExtraTreeRegressor(random_state=int(rng.integers(2**31)))
+    return _as_forest(regressor.fit(pairs, returns).tree_)
+
+
+def _as_forest(tree: Any) -> Forest:
+    """Renumber a scikit-learn tree so that each node's children are neighbours."""
+    splits = np.flatnonzero(tree.children_left >= 0)
+    left = 1 + 2 * np.arange(len(splits))
+    place = np.zeros(tree.node_count, np.int64)
+    place[tree.children_left[splits]], place[tree.children_right[splits]] = left, left + 1
+    feature = np.full(tree.node_count, LEAF, np.int32)
+    threshold, child = np.zeros(tree.node_count, np.float32), np.zeros(tree.node_count, np.int32)
+    exact = tree.threshold[splits]
+    rounded = exact.astype(np.float32)
+    feature[place[splits]], child[place[splits]] = tree.feature[splits], left
+    threshold[place[splits]] = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
+    child[feature == LEAF] = np.arange(tree.node_count - len(splits))
+    return Forest(np.zeros(1, np.int32), feature, threshold, child)

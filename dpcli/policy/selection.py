@@ -1,0 +1,132 @@
+"""Choosing the blend of partitions, and its smoothing, by cross-validation over patients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize, nnls
+
+from dpcli.arrays import Floats, Ints, Rng
+from dpcli.learners.bins import Binned, bin_states
+from dpcli.learners.boosting import Boosted, average, boost
+from dpcli.learners.cells import look_up
+from dpcli.parallel import map_blocks
+from dpcli.policy.batch import Batch
+from dpcli.policy.evidence import Evidence, weigh_evidence
+from dpcli.policy.families import Family, everyone, forests, merge, similar_states
+from dpcli.policy.iteration import SMOOTH, iterate
+from dpcli.policy.model import Located
+from dpcli.policy.smoother import Smoother, Tally, Weights
+
+N_FOLDS = 4
+PRIOR_PATIENTS = (3.0, 30.0, 300.0)
+ROWS_TO_WEIGH = 10_000  # per fold; the advantages, being faint, are weighed on all rows
+LOG_WEIGHTS = (-8.0, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    """What was grown without the patients of the `held_out` rows."""
+
+    train: Ints
+    held_out: Ints
+    forests: list[Family]
+    offset: Boosted
+    offset_values: Floats
+    # Of some held-out rows: the target, and by family the parts of its prediction.
+    target: Floats
+    mass: Floats
+    level: Floats
+    choice: Floats
+
+
+def cross_validate(batch: Batch, rng: Rng) -> tuple[Smoother, Evidence]:
+    """Return the blend of all folds' partitions, and how well its advantages held up."""
+    episodes = batch.episodes
+    # With so few patients no action has precedent; their rows still give Q a smoothing.
+    few = episodes.n_patients < 2 * N_FOLDS
+    fold = rng.permutation(len(episodes)) % N_FOLDS if few else episodes.folds(N_FOLDS, rng)
+    shared = [everyone(batch), similar_states(batch, rng)]
+    binned = bin_states(batch.inputs[: len(episodes), : batch.n_features])
+    splits = [
+        (batch.rows(fold != number), batch.rows(fold == number), fold_rng)
+        for number, fold_rng in enumerate(rng.spawn(N_FOLDS))
+    ]
+    splits = [split for split in splits if len(split[0])] or [(batch.rows(), batch.rows(), rng)]
+    folds = map_blocks(_grow, splits, batch, binned, shared, title="Growing trees")
+    level, choice = _weigh_states(folds)
+    unweighed = Weights(level, choice, np.zeros((len(level), len(PRIOR_PATIENTS))), PRIOR_PATIENTS)
+    tests = map_blocks(_predict, folds, batch, shared, unweighed, title="Testing advantages")
+    rows, surprise, candidates = (np.concatenate(part) for part in zip(*tests, strict=True))
+    blend = nnls(candidates, surprise)[0] if len(rows) else np.zeros(candidates.shape[1])
+    evidence = weigh_evidence(episodes, rows, candidates @ blend, surprise)
+    weights = Weights(level, choice, blend[:-1].reshape(len(level), -1), PRIOR_PATIENTS, blend[-1])
+    grown = [merge(same) for same in zip(*(fold.forests for fold in folds), strict=True)]
+    offset_values = np.mean([fold.offset_values for fold in folds], axis=0)
+    tally = Tally(batch, shared + grown, batch.rows())
+    offset = average([fold.offset for fold in folds])
+    return Smoother(tally, weights, offset, offset_values), evidence
+
+
+def _grow(
+    split: tuple[Ints, Ints, Rng], batch: Batch, binned: Binned, shared: list[Family]
+) -> _Fold:
+    train, held_out, rng = split
+    offset = boost(batch.inputs, binned, batch.returns, train, held_out, rng)
+    offset_values = offset.predict(batch.inputs)
+    target = batch.target(offset_values)
+    grown = forests(batch, binned, train, target, target - offset_values[: len(target)], rng)
+    tally = Tally(batch, shared + grown, train)
+    rows = rng.permutation(batch.with_action(held_out))[:ROWS_TO_WEIGH]
+    cells, by_family = tally.cells[rows], tally.row_weights(np.eye(len(tally.families)))
+    taken = batch.episodes.action[rows, None]
+    same_action = (by_family[cells] * tally.n_by_action[cells, taken][:, :, None]).sum(1)
+    mass, level = (look_up(cells, by_family * s) for s in (tally.n_rows, tally.sums(target)))
+    return _Fold(
+        train, held_out, grown, offset, offset_values, target[rows], mass, level, same_action
+    )
+
+
+def _weigh_states(folds: Sequence[_Fold]) -> tuple[Floats, Floats]:
+    """Return the families' weights that best predict a held-out value, and a held-out action."""
+    target, mass, level, choice = (
+        np.concatenate([getattr(fold, part) for fold in folds], dtype=np.float64)
+        for part in ("target", "mass", "level", "choice")
+    )
+
+    def best(part: Floats, loss: Callable[[Floats], float]) -> Floats:
+        logs = np.zeros(mass.shape[1])
+        if len(mass):
+            bounds = [LOG_WEIGHTS] * len(logs)
+            logs = minimize(
+                lambda w: loss(part @ np.exp(w) / (mass @ np.exp(w))), logs, bounds=bounds
+            ).x
+        return np.exp(logs) / np.exp(logs).sum()
+
+    return (
+        best(level, lambda predicted: np.log(np.square(predicted - target).mean() + 1e-300)),
+        best(choice, lambda probability: -np.log(probability + 1e-4).mean()),
+    )
+
+
+def _predict(
+    fold: _Fold, batch: Batch, shared: list[Family], weights: Weights
+) -> tuple[Ints, Floats, Floats]:
+    """Return held-out rows, their surprises, and each candidate's advantage for their actions."""
+    tally = Tally(batch, shared + fold.forests, fold.train)
+    smoother = Smoother(tally, weights, fold.offset, fold.offset_values)
+    target = iterate(batch, smoother.usual, fold.offset_values, SMOOTH).target
+    surprise = target - smoother.usual(target)[: len(target)]
+    rows = batch.with_action(fold.held_out)
+    held_out = Located(smoother.located.model, tally.cells[rows], fold.offset_values[rows])
+    taken = np.arange(len(rows)), batch.episodes.action[rows]
+    contrasts = tally.contrasts(surprise)
+    shrunk = [contrasts * tally.n_patients / (tally.n_patients + p) for p in weights.priors]
+    candidates = [
+        held_out.contrast(table * share[:, None])[taken]
+        for share in tally.shares.T
+        for table in shrunk
+    ]
+    spread = np.sqrt(held_out.mean(smoother.fit(target).variance))
+    candidates.append(held_out.commonness[taken] * spread)
+    return rows, surprise[rows], np.column_stack(candidates).astype(np.float64)

@@ -1,0 +1,139 @@
+"""Regression by averaging within fixed cells, so that an iteration of fitted Q grows nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpcli.arrays import Floats, Ints
+from dpcli.learners.boosting import Boosted
+from dpcli.learners.cells import cell_patients, cell_sums
+from dpcli.policy.batch import Batch
+from dpcli.policy.families import Family
+from dpcli.policy.model import Fit, Located, QModel, side_by_side
+
+PRIOR_ROWS = 2.0  # a cell with fewer rows leaves more of its say to the other partitions
+TINY = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """How much each family counts, for each thing that is estimated."""
+
+    level: Floats  # (n_families,)
+    choice: Floats  # (n_families,)
+    advantage: Floats  # (n_families, len(priors))
+    priors: Sequence[float]  # a cell mean over P patients is shrunk by P / (P + prior)
+    popularity: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The cells of some families, and how many of the `rows` fall in each."""
+
+    batch: Batch
+    families: Sequence[Family]
+    rows: Ints
+    blur: Floats | None = None  # (n_cells, n_cells): how much a cell borrows from each other one
+
+    @cached_property
+    def cells(self) -> Ints:
+        return side_by_side([(family.cells, family.n_cells) for family in self.families])
+
+    @cached_property
+    def shares(self) -> Floats:
+        """(n_cells, n_families): the share of each family's weight that a cell's partition has."""
+        each = np.diag([1 / family.cells.shape[1] for family in self.families])
+        return each.repeat([family.n_cells for family in self.families], axis=0)
+
+    @cached_property
+    def acted(self) -> Ints:
+        return self.batch.with_action(self.rows)
+
+    def sums(self, values: Floats | None = None) -> Floats:
+        """Add up a value per row of the batch into (n_cells, 1)."""
+        values = None if values is None else values[self.rows]
+        return self._blurred(cell_sums(self.cells, len(self.shares), self.rows, values))
+
+    def sums_by_action(self, values: Floats | None = None) -> Floats:
+        episodes, rows = self.batch.episodes, self.acted
+        values = None if values is None else values[rows]
+        by_action = episodes.action[rows], episodes.n_actions
+        return self._blurred(cell_sums(self.cells, len(self.shares), rows, values, *by_action))
+
+    def contrasts(self, values: Floats) -> Floats:
+        """Return each action's mean in a cell, less the mean of all actions there."""
+        sums, counts = self.sums_by_action(values), self.n_by_action
+        overall = sums.sum(1, keepdims=True) / (counts.sum(1, keepdims=True) + TINY)
+        return sums / (counts + TINY) - overall
+
+    @cached_property
+    def n_rows(self) -> Floats:
+        return self.sums()
+
+    @cached_property
+    def n_by_action(self) -> Floats:
+        return self.sums_by_action()
+
+    @cached_property
+    def n_patients(self) -> Floats:
+        episodes, rows = self.batch.episodes, self.acted
+        who = episodes.patient[rows], episodes.action[rows], episodes.n_actions
+        return self._blurred(cell_patients(self.cells, len(self.shares), rows, *who))
+
+    def row_weights(self, weights: Floats) -> Floats:
+        """Turn (n_families, k) weights into the (n_cells, k) weight of one row in each cell."""
+        return self.shares @ weights / (self.n_rows + PRIOR_ROWS)
+
+    def trust(self, weights: Floats, priors: Sequence[float]) -> Floats:
+        """Turn (n_families, len(priors)) weights into the weight of each of the `contrasts`."""
+        patients = self.n_patients
+        shrunk = (
+            (self.shares @ weight)[:, None] * (patients / np.maximum(patients + prior, 1))
+            for weight, prior in zip(weights.T, priors, strict=True)
+        )
+        return sum(shrunk, np.zeros(patients.shape))
+
+    def _blurred(self, sums: Floats) -> Floats:
+        return sums if self.blur is None else self.blur @ sums
+
+
+class Smoother:
+    """Fits the tables of `located.model` to a Bellman target."""
+
+    def __init__(
+        self, tally: Tally, weights: Weights, offset: Boosted, offset_values: Floats
+    ) -> None:
+        self.tally = tally
+        self._row_weight = tally.row_weights(weights.level[:, None])
+        self._trust = tally.trust(weights.advantage, weights.priors)
+        per_patient = 1 / np.sqrt(np.maximum(tally.n_patients, 1))
+        relied_on = weights.advantage.sum(1) if weights.advantage.any() else weights.level
+        model = QModel(
+            partitions=[part for family in tally.families for part in family.partitions],
+            offset=offset,
+            mass=self._row_weight * tally.n_rows,
+            choice=tally.row_weights(weights.choice[:, None]) * tally.n_by_action + TINY,
+            noise=self._trust * per_patient,
+            uncertainty=(tally.shares @ relied_on)[:, None] / relied_on.sum() * per_patient,
+            popularity=weights.popularity,
+        )
+        self.located = Located(model, tally.cells, offset_values)
+
+    def usual(self, target: Floats) -> Floats:
+        """Return each state's expected target under usual care."""
+        return self.located.usual(self._level(target))
+
+    def fit(self, target: Floats) -> Fit:
+        """Contrast the actions on what the state leaves unexplained, lest severity pose as one."""
+        level = self._level(target)
+        surprise = target - self.located.usual(level)[: len(target)]
+        variance = self._row_weight * self.tally.sums(np.square(surprise))
+        return Fit(level, variance, self._advantage(target, surprise))
+
+    def _level(self, target: Floats) -> Floats:
+        return self._row_weight * self.tally.sums(target - self.located.offset[: len(target)])
+
+    def _advantage(self, target: Floats, surprise: Floats) -> Floats:
+        return self._trust * self.tally.contrasts(surprise)
