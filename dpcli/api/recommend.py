@@ -90,7 +90,7 @@ def _advice(decisions: Decisions, n_precedents: Ints, labels: Sequence[Label]) -
         }
     )
     n_listed = np.bincount(row, minlength=len(action))
-    lists = evidence.group_by(row=row, maintain_order=True).agg(
+    lists = evidence.group_by(pl.Series("row", row), maintain_order=True).agg(
         evidence=pl.struct(evidence.columns)
     )
     lists = pl.concat([lists["evidence"], pl.Series([[]], dtype=lists["evidence"].dtype)])

@@ -23,7 +23,7 @@ class Schedule:
 
 SMOOTH = Schedule(most_iterations=150, tolerance=1e-4, accelerated=True)
 # Exact cell means have loops that would keep any value that acceleration overshot to.
-EXACT = Schedule(most_iterations=1000, tolerance=1e-6)
+EXACT = Schedule(most_iterations=1000, tolerance=1e-5)
 
 
 @dataclass(frozen=True, eq=False)
