@@ -12,13 +12,13 @@ from dpcli.data.features import choose_features
 from dpcli.errors import InputError
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.scores import action_scores, action_shares
-from dpcli.kernel.screening import forest_importance, screening_sample
+from dpcli.kernel.screening import forest_importance, screening_sample, thesis_importance
 from dpcli.kernel.similarity import Kernel
 from dpcli.progress import note
 from dpcli.settings.learn_kernel import KernelSettings
 
 HELD_OUT_SHARE = 0.15
-FEWEST_PATIENTS = 5
+FEWEST_PATIENTS, N_STRETCHES = 5, 20
 # More rows than these change the result by less than another seed does.
 MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS = 500_000, 20_000
 MOST_INFLUENCE_ROWS = 1000
@@ -26,7 +26,7 @@ MOST_INFLUENCE_ROWS = 1000
 
 def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
     """Learn, from the train rows, a similarity under which similar states get similar actions."""
-    from dpcli.kernel.training import find_device
+    from dpcli.kernel.machine import find_device
 
     find_device(settings.device)
     cohort = read_cohort(table)
@@ -60,17 +60,23 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
 def choose_rows(train: Cohort, rng: Rng) -> tuple[Ints, Bools]:
     """Return the rows of known action to learn from, and which of them are held out.
 
-    Whole patients are held out. Where there are too few for that, the last rows are.
+    Whole patients are held out, so that remembering a patient earns nothing.
     """
     known = np.flatnonzero(train.episodes.action >= 0)
-    patients, group = np.unique(train.episodes.patient[known], return_inverse=True)
-    if len(patients) >= FEWEST_PATIENTS:
-        held_out = rng.permutation(len(patients))[group] < HELD_OUT_SHARE * len(patients)
-    else:
-        held_out = np.arange(len(known)) >= max(1, int((1 - HELD_OUT_SHARE) * len(known)))
+    group = _groups(train, known)
+    n_groups = group.max() + 1
+    held_out = rng.permutation(n_groups)[group] < min(HELD_OUT_SHARE * n_groups, n_groups - 1)
     fitting = _sample(known[~held_out], MOST_FITTING_ROWS, rng)
     rows = np.concatenate([fitting, _sample(known[held_out], MOST_HELD_OUT_ROWS, rng)])
     return rows, np.arange(len(rows)) >= len(fitting)
+
+
+def _groups(train: Cohort, rows: Ints) -> Ints:
+    """Number the rows' patients from 0; with too few of those, stretches of consecutive rows."""
+    patients, group = np.unique(train.episodes.patient[rows], return_inverse=True)
+    if len(patients) >= FEWEST_PATIENTS:
+        return group
+    return np.arange(len(rows)) * min(N_STRETCHES, len(rows)) // len(rows)
 
 
 def _sample(rows: Ints, most: int, rng: Rng) -> Ints:
@@ -94,7 +100,10 @@ def _screen(
     states = _states(train, names, rows)
     standard = standardise(states, *robust_scale(states))
     action = train.episodes.action[rows]
-    importance = forest_importance(standard, action, thesis=thesis, rng=rng)
+    if thesis:
+        importance = thesis_importance(standard, action, rng)
+    else:
+        importance = forest_importance(standard, action, _groups(train, rows), rng)
     order = np.lexsort((~standard.any(0), -importance))  # constant features lose a tie
     return {names[position]: float(importance[position]) for position in order}
 
@@ -107,7 +116,7 @@ def _fit(
     settings: KernelSettings,
     rng: Rng,
 ) -> tuple[Kernel, dict[str, Any]]:
-    from dpcli.kernel.training import train
+    from dpcli.kernel.training import Examples, train
 
     states, action = _states(cohort, names, rows), cohort.episodes.action[rows]
     center, scale = robust_scale(states)
@@ -125,7 +134,8 @@ def _fit(
     } | dict.fromkeys(["accuracy", "log_loss", "auc", "baseline_accuracy", "baseline_log_loss"])
     if n_actions == 1 or not varies.any():
         return kernel, results
-    model = train(standard, action, held_out, n_actions, settings, rng)
+    examples = Examples(standard, action, _groups(cohort, rows), held_out, n_actions)
+    model = train(examples, settings, rng)
     usual = np.log(action_shares(action[~held_out], n_actions))
     baseline = action_scores(np.tile(usual, (held_out.sum(), 1)), action[held_out])
     results |= action_scores(model.held_out_log_probability, action[held_out])

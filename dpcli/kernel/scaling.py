@@ -3,9 +3,10 @@
 import numpy as np
 
 from dpcli.arrays import Floats
+from dpcli.kernel.similarity import BLOCK_ROWS
 
 OUTLIER_DEVIATIONS = 10  # typical deviations: 6.7 standard deviations of a normal variable
-FARTHEST_STANDARD_VALUE = 10
+LARGEST_INPUT = 10
 
 
 def robust_scale(states: Floats) -> tuple[Floats, Floats]:
@@ -30,5 +31,8 @@ def robust_scale(states: Floats) -> tuple[Floats, Floats]:
 
 def standardise(states: Floats, center: Floats, scale: Floats) -> Floats:
     """Return float32 inputs for training, clipped because a gradient grows with its input."""
-    standard = (states - center) / scale
-    return standard.clip(-FARTHEST_STANDARD_VALUE, FARTHEST_STANDARD_VALUE).astype(np.float32)
+    standard = np.empty(states.shape, np.float32)
+    for start in range(0, len(states), BLOCK_ROWS):
+        block = (states[start : start + BLOCK_ROWS] - center) / scale
+        standard[start : start + BLOCK_ROWS] = block.clip(-LARGEST_INPUT, LARGEST_INPUT)
+    return standard

@@ -34,3 +34,14 @@ def action_shares(action: Ints, n_actions: int) -> Floats:
     """Return how often each action is taken, smoothed so that an unseen one is not impossible."""
     counts = np.bincount(action, minlength=n_actions) + 0.5
     return counts / counts.sum()
+
+
+def design_effect(probability: Floats, action: Ints, group: Ints) -> float:
+    """Return how many rows carry one row's worth of independent evidence, at least 1.
+
+    It is the variance of the errors summed by group over what independent errors would give:
+    1 where the state explains the action, and a group's size where its rows all err alike.
+    """
+    error = probability - (action[:, None] == np.arange(probability.shape[1]))
+    by_group = np.array([np.bincount(group, column) for column in error.T])
+    return max(1.0, float((by_group**2).sum() / max((error**2).sum(), 1e-12)))

@@ -1,24 +1,13 @@
 """Screening a wide table for the features that best predict the action (thesis 6.3.2)."""
 
-from typing import Any
-
 import numpy as np
 
 from dpcli.arrays import Floats, Ints, Rng
 from dpcli.parallel import map_blocks
 
-N_BLOCKS = 4
-SAMPLE_ROWS, ROWS_PER_TREE = 40_000, 10_000
-THESIS_FOREST = {"n_estimators": 100 // N_BLOCKS, "max_depth": 3, "class_weight": "balanced"}
-# Shallow trees with few candidates per split reward proxies of the strongest feature, and with
-# balanced weights a handful of rows of a rare action can promote noise.
-FOREST = {
-    "n_estimators": 40 // N_BLOCKS,
-    "max_depth": 7,
-    "max_features": 0.3,
-    "min_samples_leaf": 10,
-    "criterion": "entropy",
-}
+N_TREES, N_THESIS_TREES, N_THESIS_BLOCKS = 40, 100, 4
+SAMPLE_ROWS, ROWS_PER_TREE = 60_000, 8_000
+TITLE = "Screening features"
 
 
 def screening_sample(action: Ints, rng: Rng) -> Ints:
@@ -27,16 +16,53 @@ def screening_sample(action: Ints, rng: Rng) -> Ints:
     return np.sort(np.argsort(priority, kind="stable")[:SAMPLE_ROWS])
 
 
-def forest_importance(standard: Floats, action: Ints, *, thesis: bool, rng: Rng) -> Floats:
-    """Return each column's share of the impurity that a random forest removes."""
-    shape = THESIS_FOREST if thesis else FOREST | {"max_samples": min(ROWS_PER_TREE, len(action))}
-    seeds = rng.integers(2**31, size=N_BLOCKS).tolist()
-    shares = map_blocks(_importance, seeds, standard, action, shape, title="Screening features")
-    return np.mean(shares, axis=0)
+def forest_importance(standard: Floats, action: Ints, group: Ints, rng: Rng) -> Floats:
+    """Return the Gini gain of each column's splits in a random forest, on unseen groups of rows.
+
+    The usual importance scores a split on the rows that chose it. That rewards any column that
+    tells patients apart, such as weight or a lab drawn once, because a patient's rows tend to
+    share an action. Here each tree grows on half of the groups, and the other half scores it.
+    """
+    seeds = rng.integers(2**31, size=N_TREES).tolist()
+    return np.mean(map_blocks(_held_out_gain, seeds, standard, action, group, title=TITLE), axis=0)
 
 
-def _importance(seed: int, standard: Floats, action: Ints, shape: dict[str, Any]) -> Floats:
+def _held_out_gain(seed: int, standard: Floats, action: Ints, group: Ints) -> Floats:
+    """A split scores where it shifts the actions the same way in both halves; noise averages 0."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    rng = np.random.default_rng(seed)
+    side = (rng.permutation(group.max() + 1) % 2)[group]
+    halves = [rng.permutation(np.flatnonzero(side == half))[:ROWS_PER_TREE] for half in (0, 1)]
+    if not len(halves[1]):
+        return np.zeros(standard.shape[1])
+    model = DecisionTreeClassifier(
+        criterion="entropy", max_depth=7, max_features=0.3, min_samples_leaf=5, random_state=seed
+    )
+    tree = model.fit(standard[halves[0]], action[halves[0]]).tree_
+    splits = np.flatnonzero(tree.children_left >= 0)
+    left, right = tree.children_left[splits], tree.children_right[splits]
+    shifts = []
+    for rows in halves:
+        counts = tree.decision_path(standard[rows]).T @ np.eye(action.max() + 1)[action[rows]]
+        size = counts.sum(1)
+        shares = counts / np.maximum(size, 1)[:, None]
+        shifts.append(shares[left] - shares[right])
+    weight = size[left] * size[right] / np.maximum(size[splits], 1) / len(halves[1])
+    gain = weight * (shifts[0] * shifts[1]).sum(1)
+    return np.bincount(tree.feature[splits], gain, minlength=standard.shape[1])
+
+
+def thesis_importance(standard: Floats, action: Ints, rng: Rng) -> Floats:
+    """Return the impurity importances of 100 class-balanced trees of depth 3."""
+    seeds = rng.integers(2**31, size=N_THESIS_BLOCKS).tolist()
+    return np.mean(map_blocks(_thesis_block, seeds, standard, action, title=TITLE), axis=0)
+
+
+def _thesis_block(seed: int, standard: Floats, action: Ints) -> Floats:
     from sklearn.ensemble import RandomForestClassifier
 
-    forest = RandomForestClassifier(**shape, random_state=seed, n_jobs=1)
+    forest = RandomForestClassifier(
+        N_THESIS_TREES // N_THESIS_BLOCKS, max_depth=3, class_weight="balanced", random_state=seed
+    )
     return forest.fit(standard, action).feature_importances_

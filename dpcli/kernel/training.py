@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count, islice, pairwise
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -11,28 +11,29 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.errors import InputError
-from dpcli.kernel.random_features import RandomFeatures
-from dpcli.kernel.scores import action_shares
+from dpcli.kernel.machine import Machine
+from dpcli.kernel.scores import action_shares, design_effect
 from dpcli.progress import stage
 from dpcli.settings.learn_kernel import KernelSettings
 
-NETWORK_WIDTHS = (32, 16)
-STEPS_PER_CHECK = 50
-PATIENCE = 5  # checks without a gain
-LEAST_GAIN = 3e-4
+WARM_UP_STEPS, STEPS_PER_CHECK = 150, 50
+PATIENCE, LEAST_GAIN = 5, 3e-4  # stop when this many checks together gain less than this
 AVERAGING = 0.04  # the newest step's share in the running average of the parameters
 RIDGE = 0.03
-COEFFICIENT_STEP = 0.3  # random features are correlated, so their coefficients need short steps
-STARTING_SIMILARITY, LARGEST_STARTING_WEIGHT = 0.01, 2.5
-SMALL_WEIGHT = 0.05  # the penalty is L1 below this, and logarithmic above
-PREDICTION_ROWS = 1024  # their random features stay in the processor's cache
+SMALL_WEIGHT = 0.05  # the sparsity penalty is L1 below this, and logarithmic above
 
 
 @dataclass(frozen=True, eq=False)
-class ActionModel:
-    """p(a | x) = softmax(z(f(weights · x)) @ coefficients + intercept), on standardised x."""
+class Examples:
+    standard: Floats  # (n_rows, n_features) standardised states
+    action: Ints
+    group: Ints  # rows of one group, such as a patient, may be correlated
+    held_out: Bools
+    n_actions: int
 
+
+@dataclass(frozen=True, eq=False)
+class Trained:
     weights: Floats
     layers: tuple[tuple[Floats, Floats], ...]
     held_out_log_probability: Floats  # (n_held_out, n_actions)
@@ -40,79 +41,69 @@ class ActionModel:
     converged: bool
 
 
-class _Machine:
-    """The kernel machine as a function of one flat vector of parameters."""
+def train(examples: Examples, settings: KernelSettings, rng: Rng) -> Trained:
+    """Minimise cross-entropy by mini-batches, until it stops falling on the held-out rows.
 
-    def __init__(
-        self, n_inputs: int, log_prior: Floats, settings: KernelSettings, rng: Rng
-    ) -> None:
-        self.device = find_device(settings.device)
-        widths = (n_inputs, *NETWORK_WIDTHS) if settings.network else (n_inputs,)
-        fourier = RandomFeatures.draw(widths[-1], settings.random_features, rng)
-        self.frequencies, self.phases = map(self.tensor, (fourier.frequencies, fourier.phases))
-        self.gain = COEFFICIENT_STEP * fourier.amplitude
-        parts = [
-            np.full(n_inputs, np.log(_starting_weight(n_inputs, settings.network))),
-            np.zeros((settings.random_features, len(log_prior))),
-            log_prior,
-        ]
-        for n_in, n_out in pairwise(widths):
-            parts += [rng.normal(0, n_out**-0.5, (n_in, n_out)), np.zeros(n_out)]
-        self.shapes = [part.shape for part in parts]
-        self.sizes = [part.size for part in parts]
-        self.start = self.tensor(np.concatenate([part.ravel() for part in parts]))
-
-    def tensor(self, values: Floats) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
-
-    def unpack(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
-        """Return the weights, coefficients, intercept and network layers."""
-        log_weights, coefficients, intercept, *network = (
-            part.view(shape)
-            for part, shape in zip(flat.split(self.sizes), self.shapes, strict=True)
-        )
-        layers = list(zip(network[::2], network[1::2], strict=True))
-        return log_weights.exp(), self.gain * coefficients, intercept, layers
-
-    def logits(self, flat: Tensor, standard: Tensor) -> Tensor:
-        weights, coefficients, intercept, layers = self.unpack(flat)
-        points = standard * weights
-        for matrix, bias in layers:
-            points = torch.addmm(bias, points, matrix).tanh()
-        waves = torch.addmm(self.phases, points, self.frequencies).cos()
-        return torch.addmm(intercept, waves, coefficients)
-
-    def predict(self, flat: Tensor, standard: Tensor) -> Tensor:
-        return torch.cat([self.logits(flat, rows) for rows in standard.split(PREDICTION_ROWS)])
-
-
-def _starting_weight(n_inputs: int, network: bool) -> float:
-    """Start narrow: descent widens a narrow kernel, but a wide one never sees fine structure.
-
-    Two standard normal states have a mean similarity of (1 + 4w²)^(-d/2). A network instead
-    starts where its tanh is not yet flat.
+    Departures from the thesis: the loss has its logarithm, an intercept, a sparsity penalty on
+    the weights and a ridge on the coefficients. The penalties fade as independent evidence grows,
+    and a short warm-up shows how much of that there is.
     """
-    if network:
-        return (2 * n_inputs) ** -0.5
-    return min(LARGEST_STARTING_WEIGHT, (STARTING_SIMILARITY ** (-2 / n_inputs) - 1) ** 0.5 / 2)
+    with _one_thread():
+        loss = _Loss(examples, settings, rng)
+        machine, held_out = loss.machine, examples.held_out
+        steps = _descend(loss.on_a_batch, machine.start, settings.learning_rate)
+        n_warm_up = min(WARM_UP_STEPS, settings.training_steps)
+        warm = next(islice(steps, n_warm_up - 1, None))
+        probability = np.exp(loss.log_probability(warm))
+        loss.n_independent /= design_effect(
+            probability, examples.action[held_out], examples.group[held_out]
+        )
+        n_left = settings.training_steps - n_warm_up
+        best, n_steps, converged = _stop_early(steps, loss.held_out, warm.clone(), n_left)
+        weights, _, _, layers = machine.unpack(best)
+        network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
+        n_steps += n_warm_up
+        return Trained(_array(weights), network, loss.log_probability(best), n_steps, converged)
 
 
-def _size(weights: Tensor) -> Tensor:
-    """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""
-    return SMALL_WEIGHT * (weights / SMALL_WEIGHT).log1p().sum()
+class _Loss:
+    def __init__(self, examples: Examples, settings: KernelSettings, rng: Rng) -> None:
+        self.settings, self.rng, self.fitting = settings, rng, np.flatnonzero(~examples.held_out)
+        self.n_independent = float(len(self.fitting))
+        share = action_shares(examples.action[self.fitting], examples.n_actions)
+        emphasis = 1 / share / len(share) if settings.class_weights else np.ones(len(share))
+        self.machine = Machine(examples.standard.shape[1], np.log(share * emphasis), settings, rng)
+        self.class_weight = self.machine.tensor(emphasis)
+        self.inputs = self.machine.tensor(examples.standard)
+        self.targets = torch.as_tensor(examples.action, device=self.machine.device)
+        self.held_inputs, self.held_targets = self._rows(np.flatnonzero(examples.held_out))
 
+    def on_a_batch(self, flat: Tensor) -> Tensor:
+        inputs, targets = self._rows(self.rng.choice(self.fitting, self.settings.batch_size))
+        misfit = cross_entropy(self.machine.logits(flat, inputs), targets, self.class_weight)
+        weights, coefficients, _, _ = self.machine.unpack(flat)
+        ridge = RIDGE * len(coefficients) / 2 / self.n_independent
+        return misfit + self._sparsity(weights) + ridge * coefficients.square().sum()
 
-def find_device(name: str) -> torch.device:
-    """Resolve `--device`, refusing one that this machine or this build of torch lacks."""
-    if name == "cpu":
-        return torch.device(name)
-    present = torch.accelerator.current_accelerator(check_available=True)
-    if name == "auto":
-        return present or torch.device("cpu")
-    kind, _, index = name.partition(":")
-    if not present or present.type != kind or int(index or 0) >= torch.accelerator.device_count():
-        raise InputError(f"torch finds no device {name!r} here; use --device cpu or --device auto")
-    return torch.device(kind, int(index or 0))
+    def held_out(self, flat: Tensor) -> float:
+        """With the sparsity penalty, or training would stop before noise had been shrunk."""
+        logits = self.machine.predict(flat, self.held_inputs)
+        misfit = cross_entropy(logits, self.held_targets, self.class_weight)
+        return float(misfit + self._sparsity(self.machine.unpack(flat)[0]))
+
+    def log_probability(self, flat: Tensor) -> Floats:
+        """Of the held-out rows, with any class weights undone so that all models compare."""
+        logits = self.machine.predict(flat, self.held_inputs) - self.class_weight.log()
+        return _array(logits.log_softmax(1))
+
+    def _rows(self, rows: Ints) -> tuple[Tensor, Tensor]:
+        index = torch.as_tensor(rows, device=self.machine.device)
+        return self.inputs[index], self.targets[index]
+
+    def _sparsity(self, weights: Tensor) -> Tensor:
+        """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""
+        strength = self.settings.sparsity / self.n_independent**0.5
+        return strength * SMALL_WEIGHT * (weights / SMALL_WEIGHT).log1p().sum()
 
 
 @contextmanager
@@ -160,54 +151,6 @@ def _stop_early(
                 return best, step, True
             advance()
     return best, n_steps, False
-
-
-def train(
-    standard: Floats,
-    action: Ints,
-    held_out: Bools,
-    n_actions: int,
-    settings: KernelSettings,
-    rng: Rng,
-) -> ActionModel:
-    """Minimise cross-entropy by mini-batches, until it stops falling on the `held_out` rows.
-
-    Departures from the thesis: the loss has its logarithm, an intercept, a sparsity penalty on the
-    weights and a ridge on the coefficients; both penalties fade as the rows grow.
-    """
-    fitting = np.flatnonzero(~held_out)
-    share = action_shares(action[fitting], n_actions)
-    emphasis = 1 / share / n_actions if settings.class_weights else np.ones(n_actions)
-    machine = _Machine(standard.shape[1], np.log(share * emphasis), settings, rng)
-    inputs, targets = machine.tensor(standard), torch.as_tensor(action, device=machine.device)
-    held = torch.as_tensor(held_out, device=machine.device)
-    held_inputs, held_targets = inputs[held], targets[held]
-    class_weight = machine.tensor(emphasis)
-    l1 = settings.sparsity / len(fitting) ** 0.5
-    ridge = RIDGE / len(fitting) * settings.random_features / 2
-
-    def loss(flat: Tensor) -> Tensor:
-        batch = torch.as_tensor(rng.choice(fitting, settings.batch_size), device=machine.device)
-        weights, coefficients, _, _ = machine.unpack(flat)
-        misfit = cross_entropy(machine.logits(flat, inputs[batch]), targets[batch], class_weight)
-        return misfit + l1 * _size(weights) + ridge * coefficients.square().sum()
-
-    def held_out_loss(flat: Tensor) -> float:
-        misfit = cross_entropy(machine.predict(flat, held_inputs), held_targets, class_weight)
-        return float(misfit + l1 * _size(machine.unpack(flat)[0]))
-
-    with _one_thread():
-        steps = _descend(loss, machine.start, settings.learning_rate)
-        best, n_steps, converged = _stop_early(
-            steps, held_out_loss, machine.start, settings.training_steps
-        )
-        # Undoing the class weights gives probabilities that compare with an unweighted model's.
-        logits = machine.predict(best, held_inputs) - class_weight.log()
-        weights, _, _, layers = machine.unpack(best)
-        network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
-        return ActionModel(
-            _array(weights), network, _array(logits.log_softmax(1)), n_steps, converged
-        )
 
 
 def _array(values: Tensor) -> Floats:

@@ -1,0 +1,87 @@
+"""The kernel machine of Algorithm 1: softmax(z(f(weights · x)) @ coefficients + intercept)."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpcli.arrays import Floats, Rng
+from dpcli.errors import InputError
+from dpcli.kernel.random_features import RandomFeatures
+from dpcli.settings.learn_kernel import KernelSettings
+
+NETWORK_WIDTHS = (32, 16)
+# Adam moves every parameter alike, so those that need shorter steps are stored in smaller units.
+COEFFICIENT_UNIT, NETWORK_UNIT = 0.3, 0.05
+STARTING_SIMILARITY, LARGEST_STARTING_WEIGHT = 0.01, 2.5
+PREDICTION_ROWS = 1024  # their random features stay in the processor's cache
+
+
+class Machine:
+    """The kernel machine as a function of one flat vector of parameters."""
+
+    def __init__(
+        self, n_inputs: int, log_prior: Floats, settings: KernelSettings, rng: Rng
+    ) -> None:
+        self.device = find_device(settings.device)
+        widths = (n_inputs, *NETWORK_WIDTHS) if settings.network else (n_inputs,)
+        fourier = RandomFeatures.draw(widths[-1], settings.random_features, rng)
+        self.frequencies, self.phases = map(self.tensor, (fourier.frequencies, fourier.phases))
+        self.gain = COEFFICIENT_UNIT * fourier.amplitude
+        parts = [
+            np.full(n_inputs, np.log(_starting_weight(n_inputs))),
+            np.zeros((settings.random_features, len(log_prior))),
+            log_prior,
+        ]
+        for n_in, n_out in pairwise(widths):
+            parts += [rng.normal(0, n_out**-0.5 / NETWORK_UNIT, (n_in, n_out)), np.zeros(n_out)]
+        self.shapes = [part.shape for part in parts]
+        self.sizes = [part.size for part in parts]
+        self.start = self.tensor(np.concatenate([part.ravel() for part in parts]))
+
+    def tensor(self, values: Floats) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
+
+    def unpack(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
+        """Return the weights, coefficients, intercept and network layers."""
+        log_weights, coefficients, intercept, *network = (
+            part.view(shape)
+            for part, shape in zip(flat.split(self.sizes), self.shapes, strict=True)
+        )
+        network = [NETWORK_UNIT * part for part in network]
+        layers = list(zip(network[::2], network[1::2], strict=True))
+        return log_weights.exp(), self.gain * coefficients, intercept, layers
+
+    def logits(self, flat: Tensor, standard: Tensor) -> Tensor:
+        weights, coefficients, intercept, layers = self.unpack(flat)
+        points = standard * weights
+        for matrix, bias in layers:
+            points = torch.addmm(bias, points, matrix).tanh()
+        waves = torch.addmm(self.phases, points, self.frequencies).cos()
+        return torch.addmm(intercept, waves, coefficients)
+
+    def predict(self, flat: Tensor, standard: Tensor) -> Tensor:
+        return torch.cat([self.logits(flat, rows) for rows in standard.split(PREDICTION_ROWS)])
+
+
+def _starting_weight(n_inputs: int) -> float:
+    """Start narrow: descent widens a narrow kernel, but a wide one never sees fine structure.
+
+    Two standard normal states have a mean similarity of (1 + 4w²)^(-d/2). A network starts
+    with layers that roughly keep distances.
+    """
+    return min(LARGEST_STARTING_WEIGHT, (STARTING_SIMILARITY ** (-2 / n_inputs) - 1) ** 0.5 / 2)
+
+
+def find_device(name: str) -> torch.device:
+    """Resolve `--device`, refusing one that this machine or this build of torch lacks."""
+    if name == "cpu":
+        return torch.device(name)
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if name == "auto":
+        return present or torch.device("cpu")
+    kind, _, index = name.partition(":")
+    if not present or present.type != kind or int(index or 0) >= torch.accelerator.device_count():
+        raise InputError(f"torch finds no device {name!r} here; use --device cpu or --device auto")
+    return torch.device(kind, int(index or 0))
