@@ -55,10 +55,10 @@ def estimated_rows(name: str, baseline: Baseline, policy: PolicyModels) -> list[
         "share_defers": 1 - policy.advises[logged].mean(),
         "share_unsupported": 1 - policy.support[logged].mean(),
         "share_extrapolated": findings[PRIMARY].overlap.unseen,
-        "markov_action": baseline.action_memory.size,
-        "markov_action_fails": baseline.action_memory.matters,
-        "markov_outcome": baseline.outcome_memory.size,
-        "markov_outcome_fails": baseline.outcome_memory.matters,
+        "markov_action": baseline.models.action_memory.size,
+        "markov_action_fails": baseline.models.action_memory.matters,
+        "markov_outcome": baseline.models.outcome_memory.size,
+        "markov_outcome_fails": baseline.models.outcome_memory.matters,
     }
     return [
         shared

@@ -14,7 +14,6 @@ from dpcli.evaluation.intervals import (
     mean_by_patient,
     phantom_variance,
 )
-from dpcli.evaluation.markov import Memory, action_memory, outcome_memory
 from dpcli.evaluation.models import PolicyModels, UsualCare
 from dpcli.evaluation.names import PRIMARY
 from dpcli.evaluation.overlap import Overlap, measure_overlap
@@ -56,14 +55,6 @@ class Baseline:
     def surprise(self) -> float:
         """How far from the mean an extreme return lies."""
         return max(float(np.quantile(np.abs(self.usual.influence), 0.99)), self.spread)
-
-    @cached_property
-    def action_memory(self) -> Memory:
-        return action_memory(self.stays, self.models)
-
-    @cached_property
-    def outcome_memory(self) -> Memory:
-        return outcome_memory(self.stays, self.models)
 
 
 @dataclass(frozen=True)
@@ -146,7 +137,7 @@ def _markov_objection(baseline: Baseline, policy: PolicyModels, finding: Finding
     so looks harmful step by step. Σ w (ρ - 1) (return - V) has mean zero whenever treatment does
     nothing, whatever the state leaves out.
     """
-    if not baseline.outcome_memory.matters or finding.gain.p_value() >= ALPHA:
+    if not baseline.models.outcome_memory.matters or finding.gain.p_value() >= ALPHA:
         return None
     stays, models = baseline.stays, baseline.models
     ahead = stays.backward(models.censoring * stays.residual(models.value), stays.gamma)

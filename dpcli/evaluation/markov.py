@@ -6,14 +6,13 @@ import numpy as np
 
 from dpcli.arrays import Floats, Ints
 from dpcli.evaluation.intervals import mean_by_patient
-from dpcli.evaluation.models import UsualCare
 from dpcli.evaluation.stays import Stays
 
 MOST_ROWS = 40_000
 LEAST_ROWS = 100
 # With many rows any misfit is significant, so an effect must also be this large to count.
 MATERIAL_FOR_ACTIONS = 0.01
-MATERIAL_FOR_OUTCOMES = 0.1
+MATERIAL_FOR_OUTCOMES = 0.15
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Memory:
     matters: bool = False
 
 
-def action_memory(stays: Stays, usual: UsualCare) -> Memory:
+def action_memory(stays: Stays, states: Floats, probabilities: Floats, fold: Ints) -> Memory:
     """Measure the share of the held-out Brier score of the action that history removes.
 
     Two ridge regressions correct the action model: one sees the current row, and one also the
@@ -32,20 +31,15 @@ def action_memory(stays: Stays, usual: UsualCare) -> Memory:
     if len(rows) < LEAST_ROWS:
         return Memory()
     rows = rows[:: len(rows) // MOST_ROWS + 1]
-    predicted, states = usual.action_probabilities.mean(axis=0), usual.predictors.matrix
+    predicted = probabilities.mean(axis=0)
     taken = (stays.action[:, None] == np.arange(predicted.shape[1])).astype(np.float32)
     surprise = (taken - predicted) * (stays.action >= 0)[:, None]
     running = np.cumsum(surprise, axis=0, dtype=np.float64) - surprise
     habit = (running[rows] - running[rows - stays.step[rows]]) / np.sqrt(stays.step[rows, None])
-    now = np.hstack(
-        [
-            states[rows],
-            3 * usual.action_probabilities[:, rows].swapaxes(0, 1).reshape(len(rows), -1),
-        ]
-    )
+    now = np.hstack([states[rows], *(3 * probabilities[:, rows])])
     past = np.hstack([states[rows - 1, 1:], taken[rows - 1], habit], dtype=np.float32)
     without, with_history = (
-        _held_out_errors(predictors, surprise[rows], usual.fold[rows] % 2)
+        _held_out_errors(predictors, surprise[rows], fold[rows] % 2)
         for predictors in (now, np.hstack([now, past]))
     )
     saved = mean_by_patient(without - with_history, stays.patient[stays.trajectory[rows]])
@@ -63,13 +57,13 @@ def _held_out_errors(predictors: Floats, target: Floats, half: Ints) -> Floats:
     return errors
 
 
-def outcome_memory(stays: Stays, usual: UsualCare) -> Memory:
+def outcome_memory(stays: Stays, value: Floats) -> Memory:
     """Measure the weight that the best forecast of the return puts on the previous row's.
 
     If the state is enough, the previous forecast is obsolete and the weight is 0. It is positive
     where measurements are noisy views of a condition that the table does not hold.
     """
-    residual = stays.residual(usual.value)
+    residual = stays.residual(value)
     ahead = stays.following(stays.backward(residual, stays.gamma))
     revision = np.where(stays.following(stays.logged), residual, 0.0)
     spread = stays.totals(np.square(revision)).mean()

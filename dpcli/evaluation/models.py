@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpcli.arrays import Bools, Floats, Ints
-from dpcli.evaluation.smoother import Design, Smoother, design
+from dpcli.evaluation.markov import Memory, action_memory, outcome_memory
+from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother, design
 from dpcli.evaluation.stays import Stays
 from dpcli.evaluation.weights import censoring_weights, fit_state_weights, with_memory
 from dpcli.learners.propensity import Propensity, action_probabilities, calibrated
@@ -15,6 +16,7 @@ N_FOLDS = 4
 MOST_SWEEPS = 150
 TOLERANCE = 1e-3  # of the returns' standard deviation, per sweep
 TRACE = 0.5
+FADING = (0.0, 0.7)  # per step, in the two running means of earlier forecasts
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class UsualCare:
     fold_values: list[Floats]  # per fold, the values fitted without it
     value: Floats
     censoring: Floats  # the inverse probability of still being observed
+    action_memory: Memory
+    outcome_memory: Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +53,39 @@ def fit_usual_care(stays: Stays, states: Floats, n_actions: int, seed: int) -> U
     order = np.random.default_rng(seed).permutation(stays.n_patients)
     fold = (order % N_FOLDS)[stays.patient][stays.trajectory]
     action = np.where(stays.action < 0, n_actions, stays.action)
-    probabilities = action_probabilities(
-        predictors.matrix, predictors.binned, action, fold, stays.logged, seed
+
+    def model_actions(given: Design, folds: Ints) -> Floats:
+        return action_probabilities(given.matrix, given.binned, action, folds, stays.logged, seed)
+
+    values, cut_risk = _model_outcomes(stays, predictors, fold, seed, None)
+    of_outcomes = outcome_memory(stays, np.choose(fold, values))
+    # The action check needs a model of the state alone, though two folds will do for that.
+    probabilities = model_actions(predictors, fold % 2 if of_outcomes.matters else fold)
+    of_actions = action_memory(stays, predictors.matrix, probabilities, fold)
+    if of_outcomes.matters:
+        predictors = predictors.with_columns(*_earlier_forecasts(stays, np.choose(fold, values)))
+        values, cut_risk = _model_outcomes(stays, predictors, fold, seed, values)
+        probabilities = model_actions(predictors, fold)
+    value, censoring = np.choose(fold, values), censoring_weights(stays, cut_risk)
+    return UsualCare(
+        predictors, fold, seed, probabilities, values, value, censoring, of_actions, of_outcomes
     )
-    folds = np.unique(fold).tolist()
-    shared = (stays, predictors, fold, seed)
+
+
+def _earlier_forecasts(stays: Stays, value: Floats) -> list[Floats]:
+    """Summarise what a stay's past says about its prognosis, for a state that does not say it."""
+    before = np.where(stays.is_first, value, np.roll(value, 1))
+    return [stays.forward(before * (1 - fading * ~stays.is_first), fading) for fading in FADING]
+
+
+def _model_outcomes(
+    stays: Stays, predictors: Design, fold: Ints, seed: int, drafts: list[Floats] | None
+) -> tuple[list[Floats], Floats]:
+    """Return usual care's values as fitted without each fold, and the risk of being cut off."""
+    folds, shared = np.unique(fold).tolist(), (stays, predictors, fold, seed, drafts)
     fits = map_blocks(_fit_usual_fold, folds, *shared, title="Modelling usual care's outcomes")
     values, cut_risks = zip(*fits, strict=True)
-    censoring = censoring_weights(stays, np.choose(fold, cut_risks))
-    value = np.choose(fold, values)
-    return UsualCare(predictors, fold, seed, probabilities, list(values), value, censoring)
+    return list(values), np.choose(fold, cut_risks)
 
 
 def _time_is_observed(stays: Stays) -> bool:
@@ -68,22 +95,29 @@ def _time_is_observed(stays: Stays) -> bool:
 
 
 def _fit_usual_fold(
-    held_out: int, stays: Stays, predictors: Design, fold: Ints, seed: int
+    held_out: int,
+    stays: Stays,
+    predictors: Design,
+    fold: Ints,
+    seed: int,
+    drafts: list[Floats] | None,
 ) -> tuple[Floats, Floats]:
     rng = np.random.default_rng([seed, held_out, 1])
-    train = stays.logged & (fold != held_out)
-    ones = np.ones(len(stays))
-    guide = stays.backward(stays.reward, stays.gamma)
-    for _ in range(2 if stays.horizon > 1 else 1):
-        # Whole returns are a noisy guide, so the forest is regrown on the first fit's targets.
-        smoother = Smoother(predictors, train * 1.0, np.flatnonzero(train), guide, rng)
-        value = _induct(stays, smoother, stays.reward, ones, stays.possible_returns)
-        guide = value + stays.backward(stays.residual(value), stays.gamma * TRACE)
-    at_risk = train & stays.continues & (stays.step < stays.horizon - 1)
+    train, everyone = stays.logged & (fold != held_out), stays.logged * 1.0
+
+    def fit(guide: Floats, n_trees: int) -> Floats:
+        smoother = Smoother(predictors, everyone, train, guide, rng, n_trees)
+        return _induct(stays, smoother, stays.reward, everyone, stays.possible_returns)
+
+    # Whole returns are a noisy guide, so the forest is grown on the targets of a draft.
+    returns = stays.backward(stays.reward, stays.gamma)
+    draft = drafts[held_out] if drafts else fit(returns, N_DRAFT_TREES)
+    value = fit(draft + stays.backward(stays.residual(draft), stays.gamma * TRACE), N_TREES)
+    at_risk = stays.continues & (stays.step < stays.horizon - 1)
     cut = stays.following(stays.is_cut_off * 1.0)
-    if not cut[at_risk].any():
+    if not cut[at_risk & train].any():
         return value, np.zeros(len(stays))
-    return value, Smoother(predictors, at_risk * 1.0, np.flatnonzero(at_risk), cut, rng)(cut)
+    return value, Smoother(predictors, at_risk * 1.0, train, cut, rng)(cut)
 
 
 def _induct(
@@ -168,7 +202,7 @@ def _fit_policy_fold(
     least, most = stays.possible_returns
     advantage = advises * stays.residual(usual_value)
     guide = stays.backward(advantage * ratio.clip(max=1), stays.gamma * ratio.clip(max=1))
-    smoother = Smoother(predictors, train * ratio, np.flatnonzero(train), guide, rng)
+    smoother = Smoother(predictors, stays.logged * ratio, train, guide, rng)
     gain = _induct(stays, smoother, advantage, ratio, (least - most, most - least))
     value = (usual_value + gain).clip(min(least, 0), max(most, 0))
     return value, fit_state_weights(stays, predictors, train, ratio, rng)

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints, Rng
+from dpcli.arrays import Bools, Floats, Ints, Rng
 from dpcli.learners.bins import Binned, bin_states
 from dpcli.learners.cells import cell_sums, look_up
-from dpcli.learners.trees import Growth, grow_tree, join
+from dpcli.learners.shrinkage import shrunk_means
+from dpcli.learners.trees import Forest, Growth, grow_tree, join
 
-N_TREES = 8
+N_TREES = 6
+N_DRAFT_TREES = 2
 MOST_ROWS_PER_TREE = 25_000
 FARTHEST = 5.0  # standard deviations: one outlier must not steer a linear model
-MIN_LEAF = 10
-PRIOR_ROWS = 3.0
+MIN_LEAF = 8
+PRIOR_ROWS = (3.0, 12.0, 50.0, 200.0, 1000.0, 1e6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,39 +53,60 @@ class Smoother:
     """Weighted ridge regression, plus the mean of its residuals within the leaves of a forest.
 
     The line carries trends into thinly sampled regions, where leaves alone leave confounding
-    behind; the leaves find thresholds, interactions and repeated states. Nodes of weight 0 are
-    predicted and never fitted on.
+    behind; the leaves find thresholds, interactions and repeated states.
     """
 
     def __init__(
-        self, predictors: Design, weight: Floats, rows: Ints, guide: Floats, rng: Rng
+        self,
+        predictors: Design,
+        weight: Floats,
+        train: Bools,
+        guide: Floats,
+        rng: Rng,
+        n_trees: int = N_TREES,
     ) -> None:
-        """Grow the forest on `rows`, to separate what the line misses of `guide`."""
-        self.matrix, self.weight = predictors.matrix, weight.astype(np.float32)
-        self.rows = np.flatnonzero(weight)
+        """Grow the forest on the `train` nodes, to separate what the line misses of `guide`.
+
+        The other nodes of positive `weight` only choose how far the leaves are shrunk.
+        """
+        self.matrix, self.weight = predictors.matrix, (weight * train).astype(np.float32)
+        self.rows = np.flatnonzero(self.weight)
         # Uneven weights make each row worth less, so leaves and priors grow to match.
-        dilution = float(np.square(weight).sum() / weight.sum())
+        dilution = float(np.square(weight[self.rows]).sum() / weight[self.rows].sum())
         rooted = self.matrix[self.rows] * np.sqrt(self.weight[self.rows, None])
         penalty = np.r_[1e-6, np.full(rooted.shape[1] - 1, dilution * rooted.shape[1] / 4)]
         self.inverse = np.linalg.inv(rooted.T @ rooted + np.diag(penalty))
-        missed = weight * (guide - self._line(guide))
-        growth = Growth(min_leaf=round(MIN_LEAF * max(1.0, dilution)), feature_share=0.4)
-        size = min(MOST_ROWS_PER_TREE, -(-len(rows) // 2))
-        samples = (np.sort(rng.choice(rows, size, replace=False)) for _ in range(N_TREES))
-        forest = join(
-            [grow_tree(predictors.binned, s, missed[s], None, growth, rng) for s in samples]
-        )
-        self.cells = forest.cells(self.matrix)
-        mass = cell_sums(self.cells, forest.n_cells, self.rows, weight[self.rows])
-        self.divisor = N_TREES * (mass + PRIOR_ROWS * dilution)
+        missed = guide - self._line(guide)
+        self.forest = _grow(predictors.binned, self.rows, weight * missed, n_trees, rng)
+        self.cells = self.forest.cells(self.matrix)
+        self.mass = self._sums(np.ones(len(guide)))[:, 0]
+        sums, checked = self._sums(missed), weight * ~train
+        errors = [
+            checked @ np.square(missed - self._leaves(sums, dilution * prior))
+            for prior in PRIOR_ROWS
+        ]
+        self.prior = dilution * PRIOR_ROWS[np.argmin(errors)]
 
     def __call__(self, target: Floats) -> Floats:
         """Return every node's fitted value."""
         line = self._line(target)
-        missed = (self.weight * (target - line))[self.rows]
-        sums = cell_sums(self.cells, len(self.divisor), self.rows, missed)
-        return line + look_up(self.cells, sums / self.divisor)[:, 0]
+        return line + self._leaves(self._sums(target - line), self.prior)
+
+    def _sums(self, values: Floats) -> Floats:
+        weighted = (self.weight * values)[self.rows]
+        return cell_sums(self.cells, self.forest.n_cells, self.rows, weighted)
+
+    def _leaves(self, sums: Floats, prior: float) -> Floats:
+        means = shrunk_means(self.forest, sums, self.mass, prior)
+        return look_up(self.cells, means / len(self.forest.roots))[:, 0]
 
     def _line(self, target: Floats) -> Floats:
         coefficients = self.inverse @ ((self.weight * target).astype(np.float32) @ self.matrix)
         return self.matrix @ coefficients.astype(np.float32)
+
+
+def _grow(binned: Binned, rows: Ints, target: Floats, n_trees: int, rng: Rng) -> Forest:
+    growth = Growth(min_leaf=MIN_LEAF, feature_share=0.35)
+    size = min(MOST_ROWS_PER_TREE, -(-len(rows) // 2))
+    samples = (np.sort(rng.choice(rows, size, replace=False)) for _ in range(n_trees))
+    return join([grow_tree(binned, drawn, target[drawn], None, growth, rng) for drawn in samples])

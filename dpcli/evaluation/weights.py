@@ -3,13 +3,13 @@
 import numpy as np
 
 from dpcli.arrays import Bools, Floats, Rng
-from dpcli.evaluation.smoother import Design, Smoother
+from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother
 from dpcli.evaluation.stays import Stays
 
 MOST_SWEEPS = 40
 TOLERANCE = 0.004
 MEMORIES = (1.0, 0.95, 0.9, 0.75, 0.5)
-MEMORY_COST = 1.5  # the variance that memory may cost, as a factor
+MEMORY_COST = 2.0  # the variance that memory may cost, as a factor
 PRIOR_ROWS = 10.0
 LARGEST_CENSORING_STEP = 10.0
 
@@ -23,16 +23,19 @@ def fit_state_weights(
     every step keeps its variance from growing with the horizon.
     """
     weight = np.ones(len(stays))
-    later = train & ~stays.is_first
-    if not later.any():
+    later = stays.logged & ~stays.is_first
+    if not later[train].any():
         return weight
     memory = _affordable_memory(stays, weight, ratio)
-    for n_sweeps in (3, MOST_SWEEPS):  # the forest is regrown once the weights have taken shape
+    # The forest is regrown once the weights have taken shape.
+    for n_trees, n_sweeps in ((N_DRAFT_TREES, 3), (N_TREES, MOST_SWEEPS)):
         inflow = stays.preceding(_remembering(stays, weight, ratio, memory) * ratio, 1.0)
-        smoother = Smoother(predictors, later * 1.0, np.flatnonzero(later), np.sqrt(inflow), rng)
+        smoother = Smoother(predictors, later * 1.0, train, inflow, rng, n_trees)
+        # Where chance makes the ratios average above 1, a state that leads to itself would breed.
+        balanced = ratio / smoother(ratio).clip(0.5)
         for _ in range(min(n_sweeps, stays.horizon - 1)):
-            inflow = stays.preceding(_remembering(stays, weight, ratio, memory) * ratio, 1.0)
-            fitted = np.where(stays.is_first, 1.0, smoother(inflow).clip(0))
+            inflow = stays.preceding(_remembering(stays, weight, balanced, memory) * balanced, 1.0)
+            fitted = np.where(stays.is_first, 1.0, smoother(inflow).clip(0, np.sqrt(train.sum())))
             previous, weight = weight, _conserved(stays, fitted, ratio, train)
             if np.abs(weight - previous).mean() < TOLERANCE:
                 break

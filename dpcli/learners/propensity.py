@@ -6,20 +6,18 @@ import numpy as np
 from scipy.optimize import isotonic_regression, minimize
 from scipy.special import expit, logit, softmax
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.arrays import Bools, Floats, Ints
 from dpcli.learners.bins import Binned
 from dpcli.learners.cells import cell_sums, look_up
+from dpcli.learners.shrinkage import shrunk_means
 from dpcli.learners.trees import Growth, grow_tree, join
 from dpcli.parallel import map_blocks
 
 MOST_ROWS_PER_FIT = 30_000
-N_TREES = 6
-# Small leaves find sharp protocols and repeated states; large ones suit gradual habits.
-GROWTHS = (
-    Growth(min_leaf=6, feature_share=0.3, level=0.0, choice=1.0),
-    Growth(min_leaf=60, level=0.0, choice=1.0),
-)
-PRIOR_ROWS = 2.0
+N_TREES = 8
+GROWTH = Growth(min_leaf=5, feature_share=0.3, level=0.0, choice=1.0)
+# Light shrinkage keeps sharp protocols and repeated states; heavy shrinkage suits gradual habits.
+PRIOR_ROWS = (5.0, 100.0)
 FOLLOWERS_PER_BIN = 100
 SMALLEST = 1e-4
 
@@ -35,7 +33,8 @@ class Propensity:
 def action_probabilities(
     states: Floats, binned: Binned, action: Ints, fold: Ints, logged: Bools, seed: int
 ) -> Floats:
-    """Return (n_models, n_states, n_actions) cross-fitted probabilities: a logit and two forests.
+    """Return (n_models, n_states, n_actions) cross-fitted probabilities: a logit, and a forest
+    under light and heavy shrinkage.
 
     `states` are standardised and start with a constant. Only `logged` rows are fitted on.
     """
@@ -62,26 +61,13 @@ def _predict_fold(
     n_actions = int(action.max()) + 1
     drawn = np.sort(rng.permutation(train)[:MOST_ROWS_PER_FIT])
     linear = softmax(states[test] @ _fit_logit(states[drawn], action[drawn], n_actions), axis=1)
-    forests = [_forest_shares(states, binned, action, train, test, g, rng) for g in GROWTHS]
-    coarse = linear
-    for shares, n_rows in reversed(forests):  # each model is the prior of the next finer one
-        trust = n_rows / (n_rows + PRIOR_ROWS)
-        coarse = shares[:] = trust * shares + (1 - trust) * coarse
-    return [linear, *(shares for shares, _ in forests)]
-
-
-def _forest_shares(
-    states: Floats, binned: Binned, action: Ints, train: Ints, test: Ints, growth: Growth, rng: Rng
-) -> tuple[Floats, Floats]:
-    """Return the test rows' mean action shares over their leaves, and those leaves' size."""
-    size = min(MOST_ROWS_PER_FIT, -(-len(train) // 2))
+    size = min(MOST_ROWS_PER_FIT, -(-len(train) * 2 // 3))
     samples = (np.sort(rng.choice(train, size, replace=False)) for _ in range(N_TREES))
-    forest = join([grow_tree(binned, s, np.zeros(size), action[s], growth, rng) for s in samples])
+    forest = join([grow_tree(binned, s, np.zeros(size), action[s], GROWTH, rng) for s in samples])
     cells = forest.cells(states)
-    counts = cell_sums(cells, forest.n_cells, train, None, action[train], int(action.max()) + 1)
-    n_rows = counts.sum(axis=1, keepdims=True)
-    shares = look_up(cells[test], counts / n_rows) / N_TREES
-    return shares, N_TREES / look_up(cells[test], 1 / n_rows)
+    counts = cell_sums(cells, forest.n_cells, train, None, action[train], n_actions)
+    shares = (shrunk_means(forest, counts, counts.sum(axis=1), prior) for prior in PRIOR_ROWS)
+    return [linear, *(look_up(cells[test], table) / N_TREES for table in shares)]
 
 
 def _fit_logit(states: Floats, action: Ints, n_actions: int) -> Floats:
