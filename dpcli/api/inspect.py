@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dpcli.data.artifacts import KINDS, Archive, Table
+from dpcli.data.artifacts import Archive, Table
 from dpcli.data.storage import digest
 
 
@@ -11,7 +11,7 @@ def inspect(artifact: Table | Archive) -> dict[str, Any]:
     header = artifact.header
     description: dict[str, Any] = {
         "kind": header.kind,
-        "patient_level": KINDS[header.kind].patient_level,
+        "patient_level": artifact.is_patient_level,
         "sha256": digest(artifact),
         "format_version": header.format_version,
         "dpcli_version": header.dpcli_version,

@@ -36,6 +36,8 @@ COMMANDS = (
     "sweep",
 )
 ON_ONE_MACHINE = ("prepare", "compress", "report", "inspect", "simulate")
+# What `run` takes from a step's section besides its settings.
+FILES_OF_STEPS = {"like": "prepare", "rules": "fit_q", "overrides": "plan", "figures": "report"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,11 @@ def _apply_config(context: typer.Context, source: Path | None) -> Path | None:
         names = [command.replace("-", "_") for command in COMMANDS]
         options = {name: load(name).parameters.keys() - {"config"} for name in names}
         context.obj = read_config(source, options)
-        context.default_map = _configured(context, str(context.info_name).replace("-", "_"))
+        name = str(context.info_name).replace("-", "_")
+        context.default_map = _configured(context, name)
+        if name == "run":
+            for key, step in FILES_OF_STEPS.items():
+                context.default_map[key] = _configured(context, step, name).get(key)
     return source
 
 

@@ -59,12 +59,12 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     debugging = bool(os.environ.get("DPCLI_DEBUG"))
     if not debugging:  # what libraries have to say can quote patient data
         warnings.simplefilter("ignore")
         logging.getLogger().addHandler(logging.NullHandler())
-    arguments = _command_first(sys.argv[1:])
+    arguments = _command_first(sys.argv[1:] if arguments is None else arguments)
     # Building only the command that was asked for shortens every start.
     asked = tuple(name for name in COMMANDS if arguments[:1] == [name])
     try:

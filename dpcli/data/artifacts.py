@@ -61,6 +61,10 @@ class Artifact:
     origins: tuple[os.stat_result, ...] = ()
     digest: str | None = None  # known once read or written
 
+    @property
+    def is_patient_level(self) -> bool:
+        return KINDS[self.header.kind].patient_level
+
     def require(self, *kinds: str, name: str = "the input") -> None:
         """Refuse an artifact of any other kind."""
         if self.header.kind not in kinds:

@@ -34,8 +34,7 @@ PARQUET_MAGIC, ZIP_MAGIC = b"PAR1", b"PK\x03\x04"
 def write(artifact: Table | Archive, target: str | os.PathLike[str]) -> None:
     """Write an artifact to a file, atomically, or to standard output if `target` is `-`."""
     payload = _serialise(artifact)
-    private = KINDS[artifact.header.kind].patient_level
-    write_bytes(Path(target), payload, artifact.origins, private=private)
+    write_bytes(Path(target), payload, artifact.origins, private=artifact.is_patient_level)
     artifact.digest = hashlib.sha256(payload).hexdigest()
 
 

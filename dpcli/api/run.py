@@ -1,0 +1,147 @@
+"""`run`: every step in turn, into one folder, skipping those that are up to date."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from dpcli import __version__
+from dpcli.api.cluster import cluster
+from dpcli.api.compress import compress
+from dpcli.api.evaluate import evaluate, require_verdict
+from dpcli.api.find_dps import find_dps
+from dpcli.api.fit_q import fit_q
+from dpcli.api.learn_kernel import learn_kernel
+from dpcli.api.plan import plan
+from dpcli.api.prepare import prepare
+from dpcli.api.report import report
+from dpcli.data import storage
+from dpcli.data.artifacts import Archive, Table
+from dpcli.data.atomic import restrict
+from dpcli.data.cohort import read_cohort
+from dpcli.data.folder import COHORT, FILES, REPORT, RunFolder, open_folder
+from dpcli.data.sources import read_extract
+from dpcli.errors import InputError
+from dpcli.progress import note
+from dpcli.settings import FeatureSettings, Settings, flag
+from dpcli.settings.prepare import PrepareSettings
+from dpcli.settings.report import ReportSettings
+from dpcli.settings.run import RunSettings
+
+Made = TypeVar("Made", Table, Archive)
+Chooser = TypeVar("Chooser", bound=FeatureSettings)
+Toml = Mapping[str, Any] | None
+FEATURE_OPTIONS = set(FeatureSettings.model_fields)
+
+
+def run(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    settings: RunSettings | None = None,
+    *,
+    like: Table | Archive | None = None,
+    rules: Toml = None,
+    overrides: Toml = None,
+    figures: str | os.PathLike[str] | None = None,
+) -> None:
+    """Take the table in the file `source` through every step, into the folder `output`.
+
+    Each file has the bytes that its own command would give it. `settings.evaluate.require` is
+    applied last, so the report is there to say why a gate was not met.
+    """
+    settings = settings or RunSettings()
+    cohort = read_extract(source, settings.prepare)
+    is_raw = cohort.header.kind == "table"
+    if not is_raw:
+        _refuse_another_preparation(cohort, settings.prepare, like)
+    origins = cohort.origins + (like.origins if like else ())
+    with open_folder(Path(output), FILES if is_raw else FILES[1:], origins) as folder:
+        if is_raw:
+            cohort = _step(folder, COHORT, prepare, cohort, settings.prepare, like)
+            settings = replace(
+                settings,
+                learn_kernel=_without_applied(settings.learn_kernel, settings.prepare),
+                evaluate=_without_applied(settings.evaluate, settings.prepare),
+            )
+        read_cohort(cohort).train.require("action", "reward")  # now, not minutes later
+        step = partial(_step, folder)
+        kernel = step("kernel.npz", learn_kernel, cohort, settings.learn_kernel)
+        dps = step("dps.parquet", find_dps, cohort, kernel, settings.find_dps)
+        policy = step("policy.npz", fit_q, dps, settings.fit_q, rules)
+        scores = step("evaluation.parquet", evaluate, cohort, {"policy": policy}, settings.evaluate)
+        clusters = step("clusters.parquet", cluster, dps, settings.cluster)
+        mdp = step("mdp.npz", compress, clusters, settings.compress)
+        chosen = step("plan.npz", plan, mdp, settings.plan, overrides)
+        results = [cohort, kernel, dps, policy, scores, clusters, mdp, chosen]
+        _report(folder, results, settings.report, figures)
+    note(f"Done: open {Path(output) / REPORT}")
+    require_verdict(scores, settings.evaluate)
+
+
+def _refuse_another_preparation(
+    table: Table, asked: PrepareSettings, like: Table | Archive | None
+) -> None:
+    """Options that agree with the table are let through: one --config may serve both commands."""
+    given = asked.model_dump(mode="json", exclude_unset=True, exclude={*FEATURE_OPTIONS, "seed"})
+    differing = [flag(key) for key in given if given[key] != table.header.settings.get(key)]
+    if like is not None and storage.digest(like) != table.header.inputs.get("like"):
+        differing.append("--like")
+    if differing:
+        raise InputError(
+            f"the table has been prepared already, so {', '.join(differing)} cannot apply; "
+            "give `run` the raw extract"
+        )
+
+
+def _without_applied(settings: Chooser, applied: PrepareSettings) -> Chooser:
+    """Drop a choice of features that `prepare` has already made."""
+    same = {key for key in FEATURE_OPTIONS if getattr(settings, key) == getattr(applied, key)}
+    return type(settings)(**settings.model_dump(exclude_unset=True, exclude=same))
+
+
+def _step(folder: RunFolder, name: str, make: Callable[..., Made], *arguments: Any) -> Made:
+    """Return `make(*arguments)`, from the folder if it is there and into the folder if not."""
+    key, command = _key(name, arguments), make.__name__.replace("_", "-")
+    if path := folder.find(name, key):
+        note(f"[{command}] {name} is up to date.")
+        stored = storage.read(path)
+        stored.origins = tuple(folder.origins)
+        if stored.is_patient_level:
+            restrict(path, folder.origins)
+        return cast(Made, stored)
+    note(f"[{command}]")
+    made = make(*arguments)
+    folder.add(name, key, partial(storage.write, made))
+    return made
+
+
+def _report(
+    folder: RunFolder,
+    results: Sequence[Table | Archive],
+    settings: ReportSettings,
+    figures: str | os.PathLike[str] | None,
+) -> None:
+    key = _key(REPORT, [results, settings])
+    if figures is None and folder.find(REPORT, key):
+        note(f"[report] {REPORT} is up to date.")
+        return
+    note("[report]")
+    page = report(results, settings)
+    if figures is not None:
+        page.write_figures(Path(figures))
+    folder.add(REPORT, key, page.write)
+
+
+def _key(name: str, arguments: Sequence[Any]) -> str:
+    text = json.dumps([__version__, name, arguments], default=_identity)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _identity(argument: Any) -> Any:
+    if isinstance(argument, Table | Archive):
+        return storage.digest(argument)
+    return argument.model_dump(mode="json") if isinstance(argument, Settings) else repr(argument)
