@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -16,10 +17,10 @@ from dpcli.kernel.scores import action_shares, design_effect
 from dpcli.progress import stage
 from dpcli.settings.learn_kernel import KernelSettings
 
-WARM_UP_STEPS, STEPS_PER_CHECK = 150, 50
+PILOT_STEPS, STEPS_PER_CHECK = 100, 50
 PATIENCE, LEAST_GAIN = 5, 3e-4  # stop when this many checks together gain less than this
 AVERAGING = 0.04  # the newest step's share in the running average of the parameters
-RIDGE = 0.03
+RIDGE = 0.05
 SMALL_WEIGHT = 0.05  # the sparsity penalty is L1 below this, and logarithmic above
 
 
@@ -46,23 +47,19 @@ def train(examples: Examples, settings: KernelSettings, rng: Rng) -> Trained:
 
     Departures from the thesis: the loss has its logarithm, an intercept, a sparsity penalty on
     the weights and a ridge on the coefficients. The penalties fade as independent evidence grows,
-    and a short warm-up shows how much of that there is.
+    and a short pilot run shows how much of that there is.
     """
     with _one_thread():
         loss = _Loss(examples, settings, rng)
         machine, held_out = loss.machine, examples.held_out
-        steps = _descend(loss.on_a_batch, machine.start, settings.learning_rate)
-        n_warm_up = min(WARM_UP_STEPS, settings.training_steps)
-        warm = next(islice(steps, n_warm_up - 1, None))
-        probability = np.exp(loss.log_probability(warm))
+        descend = partial(_descend, loss.on_a_batch, machine.start, settings.learning_rate)
+        pilot = next(islice(descend(), PILOT_STEPS - 1, None))
         loss.n_independent /= design_effect(
-            probability, examples.action[held_out], examples.group[held_out]
+            np.exp(loss.log_probability(pilot)), examples.action[held_out], examples.group[held_out]
         )
-        n_left = settings.training_steps - n_warm_up
-        best, n_steps, converged = _stop_early(steps, loss.held_out, warm.clone(), n_left)
+        best, n_steps, converged = _stop_early(descend(), loss.held_out, settings.training_steps)
         weights, _, _, layers = machine.unpack(best)
         network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
-        n_steps += n_warm_up
         return Trained(_array(weights), network, loss.log_probability(best), n_steps, converged)
 
 
@@ -136,16 +133,17 @@ def _descend(loss: Callable[[Tensor], Tensor], start: Tensor, rate: float) -> It
 
 
 def _stop_early(
-    steps: Iterator[Tensor], held_out_loss: Callable[[Tensor], float], start: Tensor, n_steps: int
+    steps: Iterator[Tensor], held_out_loss: Callable[[Tensor], float], n_steps: int
 ) -> tuple[Tensor, int, bool]:
     """Return the best parameters, the steps taken, and whether the loss had stopped falling."""
-    best, losses = start, [held_out_loss(start)]
+    losses: list[float] = []
     with stage("Learning the kernel", n_steps // STEPS_PER_CHECK) as advance:
         for step, flat in enumerate(islice(steps, n_steps), 1):
             if step % STEPS_PER_CHECK and step < n_steps:
                 continue
             loss = held_out_loss(flat)
-            best = flat.clone() if loss < min(losses) else best
+            if not losses or loss < min(losses):
+                best = flat.clone()
             losses.append(loss)
             if len(losses) > PATIENCE and min(losses[:-PATIENCE]) - min(losses) < LEAST_GAIN:
                 return best, step, True
