@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dpcli.api.recommend import policy_adviser
 from dpcli.data.artifacts import Archive, Table
 from dpcli.data.atomic import write_bytes
 from dpcli.errors import InputError
-from dpcli.progress import note, stage
+from dpcli.progress import note, silenced, stage
 from dpcli.report.drawing import Chart, house_style, render
 from dpcli.report.results import gather
 from dpcli.settings.report import ReportSettings
@@ -51,12 +52,14 @@ def report(artifacts: Sequence[Table | Archive], settings: ReportSettings | None
     """Describe whichever of one analysis's artifacts are given, at most one of each kind."""
     settings = settings or ReportSettings()
     results = gather(artifacts, settings)
-    with house_style(), stage("Drawing the report"):
+    policy = results.artifacts.get("policy")
+    adviser = policy_adviser(policy) if isinstance(policy, Archive) else None
+    with house_style(), stage("Drawing the report"), silenced():
         from dpcli.report.page import build_page  # matplotlib is first imported in the house style
 
-        html, charts = build_page(results)
+        html, charts = build_page(results, adviser)
     hidden = (
-        f"whatever rests on fewer than {settings.min_count} patients is hidden"
+        f"counts under {settings.min_count} are hidden"
         if settings.min_count > 1
         else "small counts are NOT hidden"
     )

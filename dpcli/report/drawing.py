@@ -36,6 +36,8 @@ _STYLE = {
     "axes.edgecolor": GREY,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.06,
     "grid.color": PALE,
     "legend.frameon": False,
     "text.color": INK,

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from dpcli.data.advice import Adviser
 from dpcli.report.drawing import Chart, render
 from dpcli.report.figures.clusters import cluster_colour
 from dpcli.report.results import Results
@@ -23,8 +24,8 @@ from dpcli.report.wording import listed, percent
 from dpcli.text import printable
 
 
-def build_page(results: Results) -> tuple[str, list[Chart]]:
-    """Return the page and the charts on it. Call it inside `house_style`."""
+def build_page(results: Results, adviser: Adviser | None) -> tuple[str, list[Chart]]:
+    """Return the page and its charts; `adviser` is the policy's. Call it inside `house_style`."""
     charts: list[Chart] = []
 
     def embed(chart: Chart) -> Markup:
@@ -36,8 +37,6 @@ def build_page(results: Results) -> tuple[str, list[Chart]]:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "listed": listed}
     environment.globals |= {
@@ -45,10 +44,11 @@ def build_page(results: Results) -> tuple[str, list[Chart]]:
         "colour": cluster_colour,
         "min_count": results.settings.min_count,
     }
-    return environment.get_template("page.html").render(_sections(results)), charts
+    page = environment.get_template("page.html").render(_sections(results, adviser))
+    return re.sub(r"\s*\n\s*", "\n", page) + "\n", charts
 
 
-def _sections(results: Results) -> Mapping[str, Any]:
+def _sections(results: Results, adviser: Adviser | None) -> Mapping[str, Any]:
     roster = list_clusters(results)
     clusters = clusters_section(results, roster)
     return {
@@ -60,7 +60,7 @@ def _sections(results: Results) -> Mapping[str, Any]:
         "clusters": clusters,
         "cards": cards_section(results, roster),
         "moves": moves_section(results, (clusters or {}).get("centres", {})),
-        "policy": policy_section(results),
+        "policy": policy_section(results, adviser),
         "verdict": verdict_section(results),
         "record": record_section(results),
     }

@@ -13,6 +13,7 @@ from dpcli.data.artifacts import TRANSITION_KINDS, Archive, Table
 from dpcli.data.cohort import Cohort, read_cohort
 from dpcli.data.storage import digest
 from dpcli.errors import InputError
+from dpcli.report.glossary import Glossary
 from dpcli.report.suppression import Suppression
 from dpcli.settings.report import ReportSettings
 
@@ -51,6 +52,18 @@ class Results:
             return self.summary["compress"]["n_patients"]
         return self.summary.get("find_dps", {}).get("n_precedent_patients")
 
+    @cached_property
+    def glossary(self) -> Glossary:
+        columns = [
+            *self.fitted.get("features", {}).get("names", []),
+            *self.fitted.get("doses", {}).get("names", []),
+        ]
+        actions = [
+            *self.arrays("mdp").get("actions", []),
+            *(self.cohort.labels if self.cohort else []),
+        ]
+        return Glossary.parse(self.settings.label, columns, [str(action) for action in actions])
+
     def patients_behind(self, share_of_rows: float) -> float:
         """Judge a share of the rows whose patients were not counted: how many patients' worth."""
         return share_of_rows * (self.n_training_patients or 0)
@@ -87,7 +100,15 @@ def gather(artifacts: Sequence[Table | Archive], settings: ReportSettings) -> Re
                 f"the {earlier.header.kind} file and the {later.header.kind} file come from "
                 "different analyses; rerun the later steps, or leave one of the two out"
             )
-    return Results(ordered, settings)
+    results = Results(ordered, settings)
+    is_downstream = ordered.keys() & {"policy", "mdp", "plan"}
+    found = results.summary.get("find_dps") if is_downstream else None
+    if found and results.cohort is not None and len(results.cohort) != found["n_rows"]:
+        raise InputError(
+            f"the table has {len(results.cohort)} rows, but the other files were made from one of "
+            f"{found['n_rows']}; give that table, or none"
+        )
+    return results
 
 
 def _contradict(earlier: Table | Archive, later: Table | Archive) -> bool:
@@ -109,8 +130,4 @@ def _contradict(earlier: Table | Archive, later: Table | Archive) -> bool:
         steps &= {"learn_kernel"}
     if "cluster" in steps and first.fitted.get("clusters") != second.fitted.get("clusters"):
         return True
-    if isinstance(earlier, Table) and "find_dps" in second.summary:
-        steps_saw = second.summary["find_dps"]["n_rows"]
-        if len(earlier.frame) != steps_saw:
-            return True
     return any(first.summary[step] != second.summary[step] for step in steps)

@@ -35,7 +35,9 @@ def list_clusters(results: Results) -> list[Cluster]:
     clusters = []
     for index, count in enumerate(patients):
         is_small = count < max(results.settings.min_count, 1)
-        described = fitted and not is_small
-        words = (fitted["names"][index], fitted["descriptions"][index]) if described else ()
-        clusters.append(Cluster(index + 1, int(count), bool(is_small), *words))
+        name, rule = "", None
+        if fitted and not is_small:
+            name, rule = fitted["names"][index], fitted["descriptions"][index]
+            rule = rule | {"text": results.glossary.phrase(rule["text"])}
+        clusters.append(Cluster(index + 1, int(count), bool(is_small), name, rule))
     return clusters

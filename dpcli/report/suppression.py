@@ -4,6 +4,7 @@ Smallness is judged in distinct patients: 200 rows from three patients are about
 Zero is not small, since it is about nobody.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Suppression:
         Rows outside `among` are hidden already.
         """
         patients = np.asarray(patients)
-        shown = ~self.is_small(patients).any(axis=1) & among
+        shown = np.asarray(~self.is_small(patients).any(axis=1) & among)
         while True:
             exposed = self.is_small(patients[~shown].sum(axis=0))
             helpers = np.flatnonzero(shown & patients[:, exposed].any(axis=1))
@@ -51,3 +52,22 @@ class Suppression:
         for whole in np.ndindex(patients.shape[:-1]):
             shown[whole] = self.shown_rows(patients[whole][:, None])
         return shown
+
+    def shown_in_turn(self, patients: ArrayLike, among: Bools | bool = True) -> Bools:
+        """Mark the cells of a table whose columns matter most on the left; 1-D is a single row.
+
+        Each column is disclosed against the rest pooled, so that a few cut-off stays in the second
+        column hide themselves and not the deaths in the first.
+        """
+        table = np.atleast_2d(patients)
+        columns = []
+        for n_told in range(1, table.shape[1] + 1):
+            pooled = np.column_stack([table[:, :n_told], table[:, n_told:].sum(axis=1)])
+            among = self.shown_rows(pooled, among)
+            columns.append(among)
+        return np.column_stack(columns).reshape(np.shape(patients))
+
+    def shares(self, shares: Sequence[float], patients: ArrayLike) -> list[float | None]:
+        """Blank the shares of a whole that `shown_in_turn` hides."""
+        shown = self.shown_in_turn(patients)
+        return [share if ok else None for share, ok in zip(shares, shown, strict=True)]

@@ -14,6 +14,10 @@ class ReportSettings(SeededSettings):
         ge=0,
         description="Hide whatever rests on fewer patients than this; 0 shows everything.",
     )
+    label: list[str] = Field(
+        default=[],
+        description="What to call a feature, dose or action, as 'map_mmhg=MAP' (repeatable).",
+    )
     box_plot: list[str] = Field(
         default=[],
         description="Draw box plots of these features (name or glob; repeatable) instead of the "

@@ -1,6 +1,7 @@
 """The clusters of decision points: their map, sizes, number and features."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
@@ -33,7 +34,9 @@ def cluster_map(points: Floats, cluster: Ints, centres: dict[int, Floats]) -> Fi
     for number, centre in centres.items():
         marker = MARKERS[(number - 1) % len(MARKERS)]
         x, y = points[cluster == number].T
-        axes.plot(x, y, marker, color=cluster_colour(number), markersize=4.5, alpha=0.75, mew=0)
+        colour, is_repeat = cluster_colour(number), (number - 1) // len(COLOURS) % 2
+        fill = "none" if is_repeat else colour
+        axes.plot(x, y, marker, color=colour, mfc=fill, markersize=4.2, alpha=0.8, mew=0.9)
         draw_badge(axes, centre, number)
     axes.set_axis_off()
     return figure
@@ -47,7 +50,7 @@ def cluster_sizes(
     rows = np.arange(len(numbers))
     bars = axes.barh(rows, patients, height=0.62, color=[cluster_colour(n) for n in numbers])
     axes.bar_label(bars, texts, padding=3)
-    axes.set_yticks(rows, [fitted_label(name, 58) for name in names], size=8)
+    axes.set_yticks(rows, [fitted_label(name, 66) for name in names], size=8, ma="right")
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -74,35 +77,49 @@ def k_sweep(k: Ints, error: Floats, silhouette: Floats, chosen: int) -> Figure:
     return figure
 
 
-def box_plots(
-    names: Sequence[str], numbers: Sequence[int], quantiles: Floats, overall: Floats
-) -> Figure:
-    """Draw a panel per feature, with a box per cluster and a line at its `overall` median.
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """One feature in each cluster. A cluster's row of `values` is NaN where it is hidden.
 
-    `quantiles` is (features, clusters, 5): whisker, quartile, median, quartile, whisker.
+    A row is five quantiles (whisker, box, median, box, whisker), or a flag's share of yes alone.
     """
+
+    name: str
+    values: Floats
+    overall: float  # the median, or the share of yes, over all clusters
+
+
+def box_plots(profiles: Sequence[Profile], numbers: Sequence[int]) -> Figure:
     n_columns = 3 if len(numbers) <= 10 else 2 if len(numbers) <= 24 else 1
-    n_rows = ceil(len(names) / n_columns)
-    figure = new_figure(0.25 + 1.55 * n_rows)
-    for index, name in enumerate(names):
+    n_rows = ceil(len(profiles) / n_columns)
+    figure = new_figure(0.3 + 1.55 * n_rows)
+    x, colours = np.arange(len(numbers)), np.array([cluster_colour(n) for n in numbers])
+    for index, profile in enumerate(profiles):
         axes = figure.add_subplot(n_rows, n_columns, index + 1)
-        _draw_boxes(axes, numbers, quantiles[index])
-        axes.axhline(overall[index], color=GREY, linestyle="--", linewidth=0.8, zorder=0)
-        axes.set_title(fitted_label(name, 78 // n_columns), size=8.5)
+        shown = ~np.isnan(profile.values[:, 0])
+        if profile.values.shape[1] == 1:
+            axes.bar(x[shown], profile.values[shown, 0], 0.64, color=colours[shown], alpha=0.65)
+            axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
+        else:
+            _draw_boxes(axes, x[shown], profile.values[shown], colours[shown].tolist())
+        for position in x[~shown]:
+            axes.text(
+                position, 0.03, "×", ha="center", color=GREY, transform=axes.get_xaxis_transform()
+            )
+        axes.axhline(profile.overall, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
+        axes.set_xticks(x, [str(number) for number in numbers])
+        axes.set_xlim(-0.6, len(numbers) - 0.4)
+        axes.tick_params(labelsize=7.5 if len(numbers) <= 16 else 6.5, length=2)
+        axes.set_title(fitted_label(profile.name, 84 // n_columns), size=8)
     figure.supxlabel("Cluster", size=8.5)
     return figure
 
 
-def _draw_boxes(axes: Axes, numbers: Sequence[int], quantiles: Floats) -> None:
-    x = np.arange(len(numbers))
+def _draw_boxes(axes: Axes, x: Ints, quantiles: Floats, colours: list[str]) -> None:
     low, first, median, third, high = quantiles.T
     left, right = x - 0.32, x + 0.32
     corners = np.array([[left, first], [right, first], [right, third], [left, third]])
-    colours = [cluster_colour(number) for number in numbers]
     axes.vlines([*x, *x], [*low, *third], [*first, *high], color=GREY, linewidth=1)
     axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), fc=colours, alpha=0.65))
     axes.hlines(median, left, right, color=INK, linewidth=1.4)
-    axes.set_xticks(x, [str(number) for number in numbers])
-    axes.set_xlim(-0.6, len(numbers) - 0.4)
-    axes.tick_params(labelsize=7.5 if len(numbers) <= 16 else 6.5, length=2)
     axes.locator_params(axis="y", nbins=4)

@@ -20,6 +20,7 @@ class Estimate:
     lower: float
     upper: float
     primary: bool
+    is_thin: bool  # it rests on few patients
     text: str
 
 
@@ -37,15 +38,17 @@ def forest_plot(estimates: Sequence[Estimate], unit: str) -> Figure:
     numbers = axes.secondary_yaxis("right")
     numbers.set_yticks(rows, [estimate.text for estimate in estimates])
     for side in (axes, numbers):
-        side.tick_params(axis="y", length=0)
+        side.tick_params(axis="y", length=0, pad=8)
         side.spines[["left", "right"]].set_visible(False)
         for label, estimate in zip(side.get_yticklabels(), estimates, strict=True):
             label.set_fontweight("bold" if estimate.primary else "normal")
     axes.locator_params(axis="x", nbins=6)
     axes.grid(axis="x")
-    on_zero = {"xy": (0, 1), "xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
-    axes.annotate("← favours usual care", xytext=(-5, 5), ha="right", **on_zero)  # type: ignore[arg-type]
-    axes.annotate("favours the change →", xytext=(5, 5), ha="left", **on_zero)  # type: ignore[arg-type]
+    for words, align, gap in (
+        ("← favours usual care", "right", -5),
+        ("favours the change →", "left", 5),
+    ):
+        axes.annotate(words, (0, 1), (gap, 5), ("data", "axes fraction"), "offset points", ha=align)
     return figure
 
 
@@ -61,8 +64,9 @@ def _draw_estimate(axes: Axes, row: int, estimate: Estimate, left: float, right:
     ends = np.clip([estimate.lower, estimate.upper], left, right)
     axes.plot(ends, [row, row], color=colour, linewidth=2.6 if estimate.primary else 1.3)
     if left <= estimate.gain <= right:
+        fill = "white" if estimate.is_thin else colour
         marker, size = ("D", 7.5) if estimate.primary else ("s", 4.5)
-        axes.plot(estimate.gain, row, marker, color=colour, markersize=size)
+        axes.plot(estimate.gain, row, marker, color=colour, markersize=size, mfc=fill)
     for leaves, end, arrow in (
         (estimate.lower < left, left, "<"),
         (estimate.upper > right, right, ">"),

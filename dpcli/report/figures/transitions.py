@@ -80,7 +80,7 @@ def _draw_matrix(axes: Axes, moves: Moves) -> None:
 def transition_graphs(
     panels: Sequence[Moves], end_states: Sequence[str], end_colours: Sequence[str], places: Floats
 ) -> Figure:
-    """Draw each action's `edges` between the clusters at their (K, 2) `places` in the unit square."""
+    """Draw each action's `edges`, with the clusters at (K, 2) `places` in the unit square."""
     n_rows = ceil(len(panels) / 2)
     figure = new_figure(0.4 + 3.1 * n_rows)
     n_clusters = len(places)

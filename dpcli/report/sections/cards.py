@@ -18,6 +18,7 @@ Arrays = Mapping[str, np.ndarray]
 DEAD = "dead"
 LISTED_OUTCOMES = 3
 LEADING_CLUSTERS = 3
+STEADY_AGREEMENT = 0.7
 
 
 def cards_section(results: Results, clusters: Sequence[Cluster]) -> Section:
@@ -26,13 +27,15 @@ def cards_section(results: Results, clusters: Sequence[Cluster]) -> Section:
     mdp = results.arrays("mdp")
     ends = _listed_ends(mdp, bool(results.fitted.get("mortality"))) if mdp else []
     cards = [_card(results, cluster, ends) for cluster in clusters]
-    split = [card for card in cards if sum(not row["pooled"] for row in card["actions"]) > 1]
+    split = [card for card in cards if len(card["actions"]) > 1]
+    # An outcome that is hidden in every cluster is no more than an empty column.
+    n_ends = max(1, *(sum(map(bool, card["outcomes"])) for card in cards))
     # Disagreement matters most where it touches many patients and no one choice dominates.
     split.sort(key=lambda card: -card["cluster"].patients * (1 - card["actions"][0]["share"]))
     return {
         "cards": cards,
         "leading": split[:LEADING_CLUSTERS],
-        "ends": [str(mdp["states"][len(clusters) + end]) for end in ends],
+        "ends": [str(mdp["states"][len(clusters) + end]) for end in ends[:n_ends]],
         "rule": results.summary.get("compress", {}).get("rule"),
         "plan": _whole_plan(results, clusters),
     }
@@ -65,57 +68,56 @@ def _card(results: Results, cluster: Cluster, ends: list[int]) -> dict[str, Any]
     if mdp:
         everyone = np.ones(1, bool)
         card["outcomes"] = _outcomes(mdp, "cluster_outcomes", [index], everyone, ends, hide)[0]
-        card["actions"] = _actions(mdp, cluster, ends, hide)
+        card["actions"] = _actions(results, cluster, ends)
     if results.arrays("plan"):
         card["plan"] = _plan(results, index, show_levels=any(card["outcomes"][:1]))
     return card
 
 
-def _actions(
-    mdp: Arrays, cluster: Cluster, ends: list[int], hide: Suppression
-) -> list[dict[str, Any]]:
-    index = cluster.number - 1
+def _actions(results: Results, cluster: Cluster, ends: list[int]) -> list[dict[str, Any]]:
+    mdp, hide, index = results.arrays("mdp"), results.suppression, cluster.number - 1
     shown, shares = shown_actions(mdp, hide)[index], mdp["behavior"][index]
+    patients, labels = (
+        mdp["behavior_patients"][index],
+        [*map(results.glossary.action, mdp["actions"])],
+    )
     outcomes = _outcomes(mdp, "outcomes", index, shown, ends, hide)
     rows = [
         {
-            "label": str(mdp["actions"][action]),
+            "label": labels[action],
             "share": shares[action],
-            "patients": hide.count(mdp["behavior_patients"][index, action], of=cluster.patients),
+            "patients": hide.count(patients[action], of=cluster.patients),
             "outcomes": outcomes[action],
             "pooled": False,
         }
         for action in np.argsort(-shares, kind="stable")
         if shown[action]
     ]
-    if rows and (rest := shares[~shown].sum()):
-        rows.append({"label": "all others", "share": rest, "outcomes": [], "pooled": True})
+    if rest := shares[~shown].sum():
+        # An action that is hidden only to cover the small ones can still be named.
+        cover = np.flatnonzero(~shown & (patients >= hide.min_count))
+        label = labels[cover[0]] if len(cover) else None
+        rows.append({"label": label, "share": rest, "outcomes": [], "pooled": True})
     return rows
 
 
 def _outcomes(
     mdp: Arrays, name: str, where: int | list[int], shown: Bools, ends: list[int], hide: Suppression
 ) -> list[list[dict[str, float] | None]]:
-    """Return a cell per row of the tally and listed end state; None where it is hidden.
-
-    End states are disclosed in turn, each against the rest, so that a few cut-off stays hide their
-    own column and not the deaths.
-    """
+    """Return a cell per row of the tally and listed end state; None where it is hidden."""
     patients: Ints = mdp[f"{name}_patients"][where]
+    rest = patients.sum(axis=1) - patients[:, ends].sum(axis=1)
+    shown = hide.shown_in_turn(np.column_stack([patients[:, ends], rest]), among=shown)
     share, lower, upper = (mdp[name + suffix][where] for suffix in ("", "_lower", "_upper"))
-    cells: list[list[dict[str, float] | None]] = [[] for _ in patients]
-    for position, end in enumerate(ends, 1):
-        listed = patients[:, ends[:position]]
-        rest = patients.sum(axis=1) - listed.sum(axis=1)
-        shown = hide.shown_rows(np.column_stack([listed, rest]), among=shown)
-        for row, cell in enumerate(cells):
-            interval = {
-                "share": share[row, end],
-                "lower": lower[row, end],
-                "upper": upper[row, end],
-            }
-            cell.append(interval if shown[row] else None)
-    return cells
+    return [
+        [
+            {"share": share[row, end], "lower": lower[row, end], "upper": upper[row, end]}
+            if shown[row, column]
+            else None
+            for column, end in enumerate(ends)
+        ]
+        for row in range(len(patients))
+    ]
 
 
 def _plan_scale(results: Results) -> Scale:
@@ -132,11 +134,12 @@ def _plan(results: Results, index: int, *, show_levels: bool) -> dict[str, Any]:
     share_shown = advises and hide.shown_parts(plan["first_patients"][index])[choice]
     levels = [scale.level(plan[key][index]) for key in ("usual_value", "plan_value")]
     return {
-        "advice": str(plan["actions"][choice]) if advises else None,
+        "advice": results.glossary.action(plan["actions"][choice]) if advises else None,
         "reason": str(plan["reason"][index]),
-        "forbidden": [str(label) for label in plan["actions"][plan["forbidden"][index]]],
+        "forbidden": [*map(results.glossary.action, plan["actions"][plan["forbidden"][index]])],
         "usual_share": percent(plan["usual_care"][index, choice]) if share_shown else None,
         "agreement": percent(plan["agreement"][index]),
+        "is_shaky": plan["agreement"][index] < STEADY_AGREEMENT,
         "levels": levels if show_levels else None,
         "gain": scale.change(plan["gain"][index]) if has_evidence else None,
         "interval": scale.interval(plan["gain_lower"][index], plan["gain_upper"][index]),

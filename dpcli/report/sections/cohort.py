@@ -12,7 +12,7 @@ from dpcli.report.suppression import Suppression
 from dpcli.report.wording import percent
 
 DECISION, CONSENSUS, NO_PRECEDENT = range(3)
-LISTED_ACTIONS = 30
+LISTED_ACTIONS = 25
 
 
 def cohort_section(results: Results) -> Section:
@@ -34,7 +34,7 @@ def cohort_section(results: Results) -> Section:
         "median_steps": f"{np.median(np.bincount(episodes.trajectory)):g}",
         "test_patients": f"{n_test:,}" if split_shown else None,
         "endings": _endings(cohort, hide, bool(results.fitted.get("mortality"))),
-        "actions": _actions(cohort, hide),
+        "actions": _actions(cohort, results),
     }
 
 
@@ -50,9 +50,8 @@ def decisions_section(results: Results) -> Section:
         patients = _count_patients(kind, cohort.episodes.patient, 3)
     else:
         patients = np.array([results.patients_behind(n / found["n_rows"]) for n in rows])
-    shown = hide.shown_parts(patients)
     return {
-        "shares": [n / found["n_rows"] if ok else None for n, ok in zip(rows, shown, strict=True)],
+        "shares": hide.shares((rows / found["n_rows"]).tolist(), patients),
         "delta": found["delta"],
         "min_neighbors": found["min_neighbors"],
     }
@@ -79,11 +78,13 @@ def _breakdown(
     ]
 
 
-def _actions(cohort: Cohort, hide: Suppression) -> list[dict[str, Any]]:
+def _actions(cohort: Cohort, results: Results) -> list[dict[str, Any]]:
     if not cohort.labels:
         return []
-    labels = ["(not recorded)", *map(str, cohort.labels)]
-    return _breakdown(labels, cohort.episodes.action + 1, cohort.episodes.patient, hide)
+    labels = ["(not recorded)", *map(results.glossary.action, cohort.labels)]
+    return _breakdown(
+        labels, cohort.episodes.action + 1, cohort.episodes.patient, results.suppression
+    )
 
 
 def _endings(cohort: Cohort, hide: Suppression, is_mortality: bool) -> dict[str, Any]:
@@ -93,11 +94,7 @@ def _endings(cohort: Cohort, hide: Suppression, is_mortality: bool) -> dict[str,
     died = ended & (episodes.reward[last] < 0) & is_mortality
     ending = np.select([died, ~ended], [0, 1], default=2)
     counts, patients = np.bincount(ending, minlength=3), _count_patients(ending, patient, 3)
-    # The other stays are never printed, so they are the rest that covers a small count.
-    died_shown = not hide.is_small([patients[0], patients[1:].sum()]).any()
-    cut_off_shown = not hide.is_small(
-        patients if died_shown else [patients[1], patients[::2].sum()]
-    ).any()
+    died_shown, cut_off_shown, _ = hide.shown_in_turn(patients)
 
     def spelt(index: int) -> str:
         return f"{counts[index]:,} ({percent(counts[index] / len(ending))})"

@@ -53,7 +53,12 @@ def list_moves(results: Results) -> list[Moves]:
     shown &= (shown & (mdp["counts"] > 0)).any(axis=2, keepdims=True)  # bare zeros say nothing
     probability = np.where(shown, mdp["transitions"], np.nan)
     return [
-        Moves(str(label), probability[:, a], mdp["observed"][:, a], mdp["behavior"][:, a])
+        Moves(
+            results.glossary.action(label),
+            probability[:, a],
+            mdp["observed"][:, a],
+            mdp["behavior"][:, a],
+        )
         for a, label in enumerate(mdp["actions"])
         if shown[:, a].any()
     ]

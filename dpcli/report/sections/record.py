@@ -1,12 +1,12 @@
 """The settings and digests that let a reader repeat the analysis."""
 
+import json
 from typing import Any
 
 from dpcli import __version__
 from dpcli.data.storage import digest
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
-from dpcli.settings import flag
 
 STEPS = {
     "table": "input table",
@@ -36,12 +36,9 @@ def record_section(results: Results) -> Section:
 
 
 def _options(settings: dict[str, Any]) -> list[str]:
-    """Spell settings as the flags that set them. Those left to the data are not listed."""
-    options = []
-    for name, value in sorted(settings.items()):
-        if isinstance(value, bool):
-            options.append(f"{flag(name)} {'yes' if value else 'no'}")
-        elif value is not None:
-            values = value if isinstance(value, list) else [value]
-            options += [f"{flag(name)} {each}" for each in values]
-    return options
+    """Spell settings as a `--config` file would. Those left to the data are not listed."""
+    return [
+        f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        for name, value in sorted(settings.items())
+        if value is not None and value != []
+    ]

@@ -15,13 +15,15 @@ from dpcli.report.suppression import Suppression
 from dpcli.report.wording import Scale, number, percent
 
 Row = dict[str, Any]
+FRAGILE = 1.5  # an odds ratio that an unrecorded bedside impression could well reach
 
 
 def verdict_section(results: Results) -> Section:
     frame, hide = results.frame("evaluation"), results.suppression
     if frame.is_empty():
         return None
-    summary = results.artifacts["evaluation"].header.summary["evaluate"]
+    header = results.artifacts["evaluation"].header
+    summary = header.summary["evaluate"]
     primary = frame.filter("primary")
     levels = [*primary["value"], *primary["usual_care_value"]]
     scale = Scale.suited_to(levels, is_survival=summary["is_survival"])
@@ -30,9 +32,10 @@ def verdict_section(results: Results) -> Section:
     return {
         "scale": scale,
         "patients": hide.count(n_patients) if n_patients else None,
+        "all_learned": sum(role.startswith("policy ") for role in header.inputs) == len(groups),
         "horizon": summary["horizon"],
         "gamma": summary["gamma"],
-        "covers_plan": "plan" in results.artifacts["evaluation"].header.summary,
+        "covers_plan": "plan" in header.summary,
         "policies": [
             _policy(rows, scale, hide, f"estimators-{index}" if index > 1 else "estimators")
             for index, rows in enumerate(groups, 1)
@@ -42,6 +45,8 @@ def verdict_section(results: Results) -> Section:
 
 def _policy(rows: pl.DataFrame, scale: Scale, hide: Suppression, chart_name: str) -> Row:
     main = rows.filter("primary").row(0, named=True)
+    if hide.is_small(rows["n_patients"].max() or 0):
+        rows = rows.filter(pl.col("estimator") == "simulator")
     estimated = rows.filter(pl.col("ess").is_not_null()).to_dicts()
     diagnosed = estimated[-1] if estimated else None
     always_defers = diagnosed is not None and diagnosed["share_defers"] == 1
@@ -52,32 +57,28 @@ def _policy(rows: pl.DataFrame, scale: Scale, hide: Suppression, chart_name: str
         "reason": main["reason"].replace("`", ""),
         "is_simulated": main["estimator"] == "simulator",
         "always_defers": always_defers and not main["gain"],
+        "is_hidden": rows.is_empty(),
         "gain": scale.change(main["gain"]),
         "interval": scale.interval(main["gain_lower"], main["gain_upper"]),
         "levels": None if _betrays_deaths(main, diagnosed, scale, hide) else levels,
-        "chart": None if always_defers else _forest(rows.to_dicts(), scale, hide, chart_name),
+        "chart": None
+        if always_defers or len(rows) < 2
+        else _forest(rows.to_dicts(), scale, hide, chart_name),
         "checks": _checks(diagnosed, hide) if diagnosed else None,
     }
 
 
 def _betrays_deaths(main: Row, diagnosed: Row | None, scale: Scale, hide: Suppression) -> bool:
     """Usual care's survival times the number of patients is a count of deaths."""
-    if diagnosed is None:
+    if diagnosed is None or not scale.is_survival:
         return False
     n, survival = diagnosed["n_patients"], (main["usual_care_value"] + 1) / 2
-    counts = [round(n * survival), round(n * (1 - survival))] if scale.is_survival else [n]
-    return bool(hide.is_small(counts).any())
+    return bool(hide.is_small([round(n * survival), round(n * (1 - survival))]).any())
 
 
 def _forest(rows: list[Row], scale: Scale, hide: Suppression, name: str) -> Chart:
     estimates = [
-        Estimate(
-            ESTIMATORS.get(row["estimator"], row["estimator"]),
-            *(scale.gain(row[key]) for key in ("gain", "gain_lower", "gain_upper")),
-            primary=row["primary"],
-            text=f"{scale.change(row['gain'])} "
-            f"({scale.interval(row['gain_lower'], row['gain_upper'])})",
-        )
+        _estimate(row, scale)
         for row in sorted(rows, key=lambda row: not row["primary"])
         # The others are model estimates, but this is the plain mean of a group of patients.
         if row["estimator"] != "observed" or row["ess"] >= max(hide.min_count, 1)
@@ -86,19 +87,29 @@ def _forest(rows: list[Row], scale: Scale, hide: Suppression, name: str) -> Char
     return Chart(name, "Gain over usual care by each method", figure)
 
 
+def _estimate(row: Row, scale: Scale) -> Estimate:
+    gain, lower, upper = row["gain"], row["gain_lower"], row["gain_upper"]
+    return Estimate(
+        name=ESTIMATORS.get(row["estimator"]) or row["estimator"],
+        gain=scale.gain(gain),
+        lower=scale.gain(lower),
+        upper=scale.gain(upper),
+        primary=row["primary"],
+        is_thin=row["ess"] is not None and row["ess"] < overlap.LEAST_PATIENTS,
+        text=f"{scale.change(gain)} ({scale.interval(lower, upper)})",
+    )
+
+
 def _checks(row: Row, hide: Suppression) -> Row:
     def effective(ess: float) -> str:
         return hide.count(max(round(ess), 1))
 
-    shares = [row[f"share_{name}"] for name in ("deviates", "agrees", "defers")]
+    shares = [row[f"share_{name}"] for name in ("deviates", "defers", "agrees")]
     # Where a share of the rows is less than a few patients' worth, it may be a few patients.
     patients = [share * row["n_patients"] for share in shares]
     strength = row["sensitivity"]
     return {
-        "shares": [
-            share if ok else None
-            for share, ok in zip(shares, hide.shown_parts(patients), strict=True)
-        ],
+        "shares": hide.shares(shares, patients),
         "ess": effective(row["ess"]),
         "ess_advised": effective(row["ess_advised"]),
         "enough_patients": min(row["ess"], row["ess_advised"]) >= overlap.LEAST_PATIENTS,
@@ -109,5 +120,6 @@ def _checks(row: Row, hide: Suppression) -> Row:
         "history_matters": [what for what in ("action", "outcome") if row[f"markov_{what}_fails"]],
         "sensitivity": "more than " * (strength >= STRONGEST) + number(strength, 1),
         "sensitivity_verdict": row["sensitivity_verdict"] and number(row["sensitivity_verdict"], 1),
+        "is_fragile": (row["sensitivity_verdict"] or STRONGEST) < FRAGILE,
         "hangs_on_one_patient": row["hangs_on_one_patient"],
     }
