@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install clean
+.PHONY: demo test lint install check-install clean
 
 demo: $(INSTALLED)
 	$(BIN)/dpcli run sample_data/hypotension.csv --config sample_data/dpcli.toml -o out
@@ -22,6 +22,9 @@ $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt --editable .
 	touch $@
+
+check-install:
+	PYTHON=$(PYTHON) tests/install.sh
 
 clean:
 	rm -rf out sample_data/out build dist

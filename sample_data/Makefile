@@ -5,11 +5,10 @@ EXTRACT ?= hypotension.csv
 CONFIG ?= dpcli.toml
 OUT ?= out
 
-RESULTS := $(addprefix $(OUT)/,kernel.npz policy.npz evaluation.parquet clusters.parquet mdp.npz plan.npz)
 WRITE = --config $(CONFIG) --quiet -o $@
 
-$(OUT)/report.html: $(RESULTS)
-	$(DPCLI) report $^ $(WRITE)
+$(OUT)/report.html: $(OUT)/evaluation.parquet $(OUT)/plan.npz
+	$(DPCLI) report $(OUT) $(WRITE)
 
 $(OUT)/cohort.parquet: $(EXTRACT) $(CONFIG)
 	mkdir -p $(OUT)

@@ -23,7 +23,10 @@ def inspect(artifact: Table | Archive) -> dict[str, Any]:
     }
     if isinstance(artifact, Archive):
         arrays = {
-            name: {"type": array.dtype.name, "shape": list(array.shape)}
+            name: {
+                "type": "text" if array.dtype.kind == "U" else array.dtype.name,
+                "shape": list(array.shape),
+            }
             for name, array in sorted(artifact.arrays.items())
         }
         return description | {"arrays": arrays}

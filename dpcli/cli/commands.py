@@ -17,7 +17,7 @@ from dpcli.cli.options import CLUSTER, COMMON, Output, flags, keyword
 from dpcli.data.atomic import PIPE, require_writable
 from dpcli.errors import InputError
 from dpcli.parallel import limit_threads, workers
-from dpcli.settings import Settings
+from dpcli.settings import Settings, flag
 
 COMMANDS = (
     "run",
@@ -36,6 +36,7 @@ COMMANDS = (
     "sweep",
 )
 ON_ONE_MACHINE = ("prepare", "compress", "report", "inspect", "simulate")
+ALIKE_IN_EVERY_STEP = {"exclude", "features", "gamma", "keep", "seed"}
 # What `run` takes from a step's section besides its settings.
 FILES_OF_STEPS = {"like": "prepare", "rules": "fit_q", "overrides": "plan", "figures": "report"}
 
@@ -128,6 +129,11 @@ def _settings(context: typer.Context, name: str, group: str, values: dict[str, A
         for key in settings.model_fields
         if (source := context.get_parameter_source(key)) and source.name == "COMMANDLINE"
     }
+    for key in sorted(typed.keys() - ALIKE_IN_EVERY_STEP):
+        steps = [step for step, other in load(name).groups.items() if key in other.model_fields]
+        if len(steps) > 1:
+            sections = " or ".join(f"[{step.replace('_', '-')}]" for step in steps)
+            raise InputError(f"{flag(key)} is ambiguous here; set it under {sections} in --config")
     given = _configured(context, group, name) | typed
     return settings(**{key: given[key] for key in settings.model_fields if key in given})
 

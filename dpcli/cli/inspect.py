@@ -50,11 +50,16 @@ def _lines(entries: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from (_line(f"{indent}  {_cell(item)}") for item in value[:MAX_ITEMS])
             if len(value) > MAX_ITEMS:
                 yield f"{indent}  ... ({len(value)} in all)"
-        elif isinstance(value, dict) and value and "type" not in value:
+        elif isinstance(value, dict) and value and not _is_short(value):
             yield _line(f"{indent}{name}")
             yield from _lines(value, indent + "  ")
         else:
             yield _line(f"{indent}{name:<{width}}  {_cell(value)}")
+
+
+def _is_short(entries: dict[str, Any]) -> bool:
+    nested = any(isinstance(value, dict) for value in entries.values())
+    return len(entries) <= 2 and not nested
 
 
 def _line(text: str) -> str:

@@ -1,5 +1,6 @@
 """The `dpcli` command: its subcommands and its exit statuses."""
 
+import errno
 import logging
 import os
 import sys
@@ -13,6 +14,9 @@ from dpcli import __version__
 from dpcli.cli.commands import COMMANDS, as_typer_command
 from dpcli.cli.console import say
 from dpcli.errors import GateError, InputError
+
+# A full disk can also stop a library, as when numba saves its cache.
+NO_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
 
 
 def _show_version(asked: bool) -> None:
@@ -78,6 +82,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in polars is no Exception
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            _fail(f"error: cannot write: {error.strerror}", 2)
         if debugging:
             raise
         frames = "".join(traceback.format_tb(error.__traceback__))
