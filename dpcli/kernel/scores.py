@@ -45,3 +45,14 @@ def design_effect(probability: Floats, action: Ints, group: Ints) -> float:
     error = probability - (action[:, None] == np.arange(probability.shape[1]))
     by_group = np.array([np.bincount(group, column) for column in error.T])
     return max(1.0, float((by_group**2).sum() / max((error**2).sum(), 1e-12)))
+
+
+def share_between(standard: Floats, group: Ints) -> Floats:
+    """Return the share of each column's variance that lies between groups: 1 for age."""
+    size = np.maximum(np.bincount(group), 1)
+    shares = []
+    for column in standard.T:
+        centred = column - column.mean(dtype=float)
+        between = (np.bincount(group, centred) ** 2 / size).sum()
+        shares.append(between / max((centred**2).sum(), 1e-12))
+    return np.array(shares)

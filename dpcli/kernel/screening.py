@@ -5,19 +5,22 @@ import numpy as np
 from dpcli.arrays import Floats, Ints, Rng
 from dpcli.parallel import map_blocks
 
-N_TREES, N_THESIS_TREES, N_THESIS_BLOCKS = 40, 100, 4
-SAMPLE_ROWS, ROWS_PER_TREE = 60_000, 8_000
+N_TREES, N_THESIS_TREES, N_THESIS_BLOCKS = 80, 100, 4
+SAMPLE_ROWS, ROWS_PER_TREE = 60_000, 4_000
+RARE_SHARE = 0.01
 TITLE = "Screening features"
 
 
-def screening_sample(action: Ints, rng: Rng) -> Ints:
+def screening_sample(action: Ints, rng: Rng, n_rows: int = SAMPLE_ROWS) -> Ints:
     """Pick rows for the forest, each action in proportion to the square root of its frequency."""
+    if len(action) <= n_rows:
+        return np.arange(len(action))
     priority = rng.exponential(size=len(action)) * np.sqrt(np.bincount(action))[action]
-    return np.sort(np.argsort(priority, kind="stable")[:SAMPLE_ROWS])
+    return np.sort(np.argpartition(priority, n_rows)[:n_rows])
 
 
 def forest_importance(standard: Floats, action: Ints, group: Ints, rng: Rng) -> Floats:
-    """Return the Gini gain of each column's splits in a random forest, on unseen groups of rows.
+    """Return the chi-squared gain of each column's splits in a random forest, on unseen groups of rows.
 
     The usual importance scores a split on the rows that chose it. That rewards any column that
     tells patients apart, such as weight or a lab drawn once, because a patient's rows tend to
@@ -33,11 +36,12 @@ def _held_out_gain(seed: int, standard: Floats, action: Ints, group: Ints) -> Fl
 
     rng = np.random.default_rng(seed)
     side = (rng.permutation(group.max() + 1) % 2)[group]
-    halves = [rng.permutation(np.flatnonzero(side == half))[:ROWS_PER_TREE] for half in (0, 1)]
+    halves = [np.flatnonzero(side == half) for half in (0, 1)]
+    halves = [rows[screening_sample(action[rows], rng, ROWS_PER_TREE)] for rows in halves]
     if not len(halves[1]):
         return np.zeros(standard.shape[1])
     model = DecisionTreeClassifier(
-        criterion="entropy", max_depth=7, max_features=0.3, min_samples_leaf=5, random_state=seed
+        criterion="entropy", max_depth=7, max_features=0.2, min_samples_leaf=5, random_state=seed
     )
     tree = model.fit(standard[halves[0]], action[halves[0]]).tree_
     splits = np.flatnonzero(tree.children_left >= 0)
@@ -49,7 +53,7 @@ def _held_out_gain(seed: int, standard: Floats, action: Ints, group: Ints) -> Fl
         shares = counts / np.maximum(size, 1)[:, None]
         shifts.append(shares[left] - shares[right])
     weight = size[left] * size[right] / np.maximum(size[splits], 1) / len(halves[1])
-    gain = weight * (shifts[0] * shifts[1]).sum(1)
+    gain = weight * (shifts[0] * shifts[1] / (shares[0] + RARE_SHARE)).sum(1)
     return np.bincount(tree.feature[splits], gain, minlength=standard.shape[1])
 
 

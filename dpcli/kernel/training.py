@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
 from dpcli.kernel.machine import Machine
-from dpcli.kernel.scores import action_shares, design_effect
+from dpcli.kernel.scores import action_shares, design_effect, share_between
 from dpcli.progress import stage
 from dpcli.settings.learn_kernel import KernelSettings
 
@@ -51,22 +51,31 @@ def train(examples: Examples, settings: KernelSettings, rng: Rng) -> Trained:
     """
     with _one_thread():
         loss = _Loss(examples, settings, rng)
-        machine, held_out = loss.machine, examples.held_out
+        machine = loss.machine
         descend = partial(_descend, loss.on_a_batch, machine.start, settings.learning_rate)
         pilot = next(islice(descend(), PILOT_STEPS - 1, None))
-        loss.n_independent /= design_effect(
-            np.exp(loss.log_probability(pilot)), examples.action[held_out], examples.group[held_out]
-        )
+        loss.set_penalties(_redundancy(examples, np.exp(loss.log_probability(pilot))))
         best, n_steps, converged = _stop_early(descend(), loss.held_out, settings.training_steps)
         weights, _, _, layers = machine.unpack(best)
         network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
         return Trained(_array(weights), network, loss.log_probability(best), n_steps, converged)
 
 
+def _redundancy(examples: Examples, held_out_probability: Floats) -> Floats:
+    """Return how many rows make one piece of independent evidence about each feature.
+
+    Errors that persist through a stay mislead about its constant features more than about those
+    that change by the hour (Moulton's formula).
+    """
+    held_out = examples.held_out
+    group = examples.group[held_out]
+    effect = design_effect(held_out_probability, examples.action[held_out], group)
+    return 1 + (effect - 1) * share_between(examples.standard[held_out], group)
+
+
 class _Loss:
     def __init__(self, examples: Examples, settings: KernelSettings, rng: Rng) -> None:
         self.settings, self.rng, self.fitting = settings, rng, np.flatnonzero(~examples.held_out)
-        self.n_independent = float(len(self.fitting))
         share = action_shares(examples.action[self.fitting], examples.n_actions)
         emphasis = 1 / share / len(share) if settings.class_weights else np.ones(len(share))
         self.machine = Machine(examples.standard.shape[1], np.log(share * emphasis), settings, rng)
@@ -74,13 +83,18 @@ class _Loss:
         self.inputs = self.machine.tensor(examples.standard)
         self.targets = torch.as_tensor(examples.action, device=self.machine.device)
         self.held_inputs, self.held_targets = self._rows(np.flatnonzero(examples.held_out))
+        self.set_penalties(np.ones(examples.standard.shape[1]))
+
+    def set_penalties(self, redundancy: Floats) -> None:
+        n_independent = len(self.fitting) / redundancy
+        self.strength = self.machine.tensor(self.settings.sparsity / np.sqrt(n_independent))
+        self.ridge = RIDGE * self.settings.random_features / 2 / float(n_independent.min())
 
     def on_a_batch(self, flat: Tensor) -> Tensor:
         inputs, targets = self._rows(self.rng.choice(self.fitting, self.settings.batch_size))
         misfit = cross_entropy(self.machine.logits(flat, inputs), targets, self.class_weight)
         weights, coefficients, _, _ = self.machine.unpack(flat)
-        ridge = RIDGE * len(coefficients) / 2 / self.n_independent
-        return misfit + self._sparsity(weights) + ridge * coefficients.square().sum()
+        return misfit + self._sparsity(weights) + self.ridge * coefficients.square().sum()
 
     def held_out(self, flat: Tensor) -> float:
         """With the sparsity penalty, or training would stop before noise had been shrunk."""
@@ -99,8 +113,7 @@ class _Loss:
 
     def _sparsity(self, weights: Tensor) -> Tensor:
         """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""
-        strength = self.settings.sparsity / self.n_independent**0.5
-        return strength * SMALL_WEIGHT * (weights / SMALL_WEIGHT).log1p().sum()
+        return SMALL_WEIGHT * (self.strength @ (weights / SMALL_WEIGHT).log1p())
 
 
 @contextmanager
