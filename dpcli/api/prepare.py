@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from dpcli.data.artifacts import TRANSITION_KINDS, Artifact, Table, provenance
-from dpcli.data.cells import as_ids, as_labels
 from dpcli.data.columns import (
     ADDED_BY_STEPS,
     MAX_ROWS,
@@ -17,9 +16,10 @@ from dpcli.data.columns import (
 from dpcli.data.sources import CSV_SUMMARY, is_from_csv, plain_columns
 from dpcli.errors import InputError
 from dpcli.preparation import assembly, tally
+from dpcli.preparation.csv_types import with_types
 from dpcli.preparation.doses import describe_doses, fit_doses, require_clear_blanks
 from dpcli.preparation.drift import refuse_drift
-from dpcli.preparation.extract import Extract, arrange, require_column
+from dpcli.preparation.extract import Extract, arrange
 from dpcli.preparation.recipe import Recipe, spell_out
 from dpcli.preparation.rewards import with_rewards
 from dpcli.preparation.vetting import choose_readings
@@ -40,9 +40,9 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
     resolved = spell_out(settings, source) if recipe is None else recipe.settings
     left_out: dict[str, list[str]] = {}
     with stage("Preparing the table"):
-        ordered = arrange(
-            _typed_roles(source, resolved) if is_from_csv(table) else source, resolved
-        )
+        if is_from_csv(table):
+            source = with_types(source, resolved, recipe.readings if recipe else [])
+        ordered = arrange(source, resolved)
         if recipe is None:
             extract = _with_roles(ordered, resolved)
             recipe, left_out = _fit(extract, resolved)
@@ -64,17 +64,6 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
     summary = tally.count(extract, state) | {"left_out": left_out, "dropped_rows": dropped}
     tally.tell(summary, resolved)
     return _artifact(frame, table, like, settings, recipe, summary)
-
-
-def _typed_roles(source: pl.DataFrame, settings: PrepareSettings) -> pl.DataFrame:
-    """Give a CSV file's ids and labels their types; a Parquet file's keep the ones they have."""
-    ids = dict.fromkeys((settings.id, settings.patient), as_ids)
-    labels = dict.fromkeys((settings.action, *settings.carry), as_labels)
-    return source.with_columns(
-        read(column)
-        for name, read in (labels | ids).items()
-        if name and (column := source[require_column(name, source)]).dtype == pl.String
-    )
 
 
 def _source(table: Table) -> pl.DataFrame:
@@ -123,7 +112,9 @@ def _fit(extract: Extract, settings: PrepareSettings) -> tuple[Recipe, dict[str,
     readings, left_out = choose_readings(train, extract, settings)
     labels = label_texts(train.cohort.labels) if settings.previous_action else []
     timing = train.usual_spacing(), train.latest_start()
-    return Recipe(settings, extract.source.columns, readings, doses, labels, *timing), left_out
+    return Recipe(
+        settings, sorted(extract.source.columns), readings, doses, labels, *timing
+    ), left_out
 
 
 def _artifact(

@@ -7,7 +7,9 @@ import polars as pl
 from dpcli.data.columns import is_numeric, is_usable
 
 # "None" is absent on purpose: it is a good label for an action or a category.
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "(null)", "[null]", "\\n", ".")
+MISSING = ("", "na", "n/a", "<na>", "nan", "nat", "null", "(null)", "[null]", "\\n", ".")
+SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
+PADDING = " \t\r\n\u00a0\0"
 FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(
     ("false", "f", "no", "n"), 0.0
 )
@@ -26,8 +28,8 @@ def tidy(text: pl.Series) -> pl.Series:
     """Trim spaces, and turn every spelling of a missing value into null."""
 
     def tidy_distinct(cells: pl.Series) -> pl.Series:
-        cells = cells.str.strip_chars()
-        return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
+        cells = cells.str.strip_chars(PADDING)
+        return cells.set(cells.str.to_lowercase().is_in(MISSING + SPREADSHEET_ERRORS), None)
 
     return per_distinct(text, tidy_distinct)
 
@@ -39,7 +41,7 @@ def parse_numbers(text: pl.Series) -> pl.Series:
         return plain
 
     def parse_distinct(cells: pl.Series) -> pl.Series:
-        cells = cells.str.strip_chars().str.to_lowercase().str.replace("−", "-", literal=True)
+        cells = cells.str.strip_chars(PADDING).str.to_lowercase().str.replace("−", "-")
         numbers = cells.str.replace_all(DECORATION, "").cast(pl.Float64, strict=False)
         flags = cells.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
         return numbers.zip_with(numbers.is_not_null(), flags)

@@ -85,7 +85,6 @@ class Cohort:
             return []
         seen = self.column("action").unique().drop_nulls()
         seen = seen.drop_nans() if seen.dtype.is_float() else seen
-        require_discrete(seen)
         plain = seen.dtype.is_integer() or seen.dtype.is_float() or seen.dtype == pl.Boolean
         labels = (seen if plain else as_text(seen)).sort().to_list()
         levels = self.table.header.fitted.get("doses", {}).get("levels", {})
@@ -213,6 +212,8 @@ def read_cohort(table: Table) -> Cohort:
         )
     _check_terminal(cohort, continues)
     _check_groups(cohort, continues)
+    if "action" in frame.columns:
+        require_discrete(frame["action"])
     return cohort
 
 

@@ -99,16 +99,15 @@ def restates_dose(values: Floats, dose: Floats, episodes: Episodes, *, lagged: b
     NaN marks a missing value, which in the column counts as zero. Where the column is `lagged`
     and nearly every row has a dose, knowing that there was one says too little to matter.
     """
-    known = ~np.isnan(dose)
-    values = np.nan_to_num(values)
-    given, nonzero = dose > 0, values != 0
-    if known.sum() < MIN_PATIENTS or np.ptp(values[known]) == 0 or np.ptp(dose[known]) == 0:
+    known, given = ~np.isnan(dose), dose > 0
+    agrees = given == (np.abs(values) > 0)
+    if known.sum() < MIN_PATIENTS or (agrees & known).sum() < 0.95 * known.sum():
         return False
-    if np.corrcoef(values[known], dose[known])[0, 1] > 0.999:
+    pairs = np.array([np.nan_to_num(values[known]), dose[known]])
+    if np.ptp(pairs, axis=1).all() and np.corrcoef(pairs)[0, 1] > 0.999:
         return True
     if lagged and given[known].mean() > 0.8:
         return False
-    agrees = given == nonzero
     sides = [known & given, known & ~given]
     # A record of the previous dose agrees too, except on the rows where treatment starts or stops.
     switches = known & np.roll(known, 1) & (given != np.roll(given, 1)) & ~episodes.is_first

@@ -18,12 +18,13 @@ _CLOCKS = (
     " %I:%M:%S %p",
     " %I:%M %p",
 )
+_SHORT_YEAR = r"^\d{1,2}(?:[-/.]\d{1,2}[-/.]|[- ]?[A-Za-z]+[- ]?)\d\d\b"
 _YEAR_FIRST = ("%Y-%m-%d",)
 _NAMED_MONTH = ("%d-%B-%Y", "%d %B %Y", "%B %d %Y", "%d%B%Y")
 
 
 def as_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
-    """Return the column as numbers, dates or times. `date_order` is "dmy" or "mdy"."""
+    """Return the column as numbers, dates or times. `date_order` is "dmy", "mdy" or "ymd"."""
     if column.dtype.is_float():
         return column.set(~column.is_finite().fill_null(False), None)
     if column.dtype.is_decimal():
@@ -54,10 +55,10 @@ def _parse(cells: pl.Series, date_order: str | None) -> pl.Series:
             "that are not numbers, dates or times in the form of the rest; write them as "
             "2024-01-31 14:00" + (", or check --date-order" if date_order else "")
         )
-    if not complete[0].equals(complete[-1]):
+    if not all(complete[0].equals(rival) for rival in complete[1:]):
         raise InputError(
             f"the dates in column {cells.name!r} can be read with the day or the month first; "
-            "say which with `dpcli prepare --date-order dmy` or `--date-order mdy`"
+            "say which with `dpcli prepare --date-order dmy` or `mdy` (or `ymd`)"
         )
     return complete[0] if cells.str.contains(":", literal=True).any() else complete[0].dt.date()
 
@@ -67,11 +68,12 @@ def _date_formats(cells: pl.Series, date_order: str | None) -> list[tuple[str, .
     if cells.str.contains(r"^\d{4}[-/.]").any():
         return [_YEAR_FIRST]
     # %Y would read "24" as the year 24.
-    short_year = cells.str.contains(r"^\d{1,2}[-/. ]?(?:\d{1,2}[-/.]|[A-Za-z]+[- ]?)\d\d\b").all()
-    year = "%y" if short_year else "%Y"
+    year = "%y" if cells.str.contains(_SHORT_YEAR).all() else "%Y"
     if not cells.str.contains(r"^\d{1,2}[-/.]\d").any():
         return [tuple(date.replace("%Y", year) for date in _NAMED_MONTH)]
     orders = {"dmy": (f"%d-%m-{year}",), "mdy": (f"%m-%d-{year}",)}
+    if date_order == "ymd" or cells.str.contains(r"^\d\d[-/]\d\d[-/]\d\d\b").all():
+        orders["ymd"] = ("%y-%m-%d",)
     return [formats for order, formats in orders.items() if date_order in (None, order)]
 
 
@@ -79,6 +81,7 @@ def _parse_dates(cells: pl.Series, dates: tuple[str, ...]) -> pl.Series:
     """Read each cell with any clock; one with an offset is converted to UTC."""
     cells = (
         cells.str.replace(r"^(\d+)[/.](\d+)[/.](\d+)", "${1}-${2}-${3}")
+        .str.replace(r"^(\d{4})[-/](\d\d)$", "${1}-${2}-01")
         .str.replace(r"(\d)T(\d)", "${1} ${2}")
         .str.replace(r"(\d[A-Za-z]{3}\d+):", "${1} ")  # SAS: 31JAN2024:14:00:00
         .str.replace(r" ?(?:Z|UTC)$", "+00:00")

@@ -110,4 +110,5 @@ def _common_levels(text: pl.Series, episodes: Episodes) -> tuple[list[str], int]
 
 def _level_keys(levels: pl.Series) -> pl.Series:
     """Spell categories so that "Male" is "male", and a code 2 is the same when saved as 2.0."""
-    return levels.str.to_lowercase().str.replace(r"^(\d+)\.0$", "${1}")
+    words = levels.str.normalize("NFKC").str.replace_all(r"\s+", " ")
+    return words.str.to_lowercase().str.replace(r"^(\d+)\.0$", "${1}")

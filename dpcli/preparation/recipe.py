@@ -69,7 +69,7 @@ class Recipe:
             raise InputError(
                 f"--like fixes {', '.join(map(flag, clashes))}; leave that out, or prepare afresh"
             )
-        values = stored | ReadingSettings().model_dump() | asked
+        values = stored | asked
 
         def has(name: str | None) -> bool:
             return name is not None and find_name(name, source.columns) is not None

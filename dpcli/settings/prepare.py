@@ -14,8 +14,8 @@ class ReadingSettings(Settings):
     decimal: Literal["point", "comma"] | None = Field(
         default=None, description="Decimal mark of a CSV file, where the file leaves it open."
     )
-    date_order: Literal["dmy", "mdy"] | None = Field(
-        default=None, description="Whether day or month comes first, where the dates leave it open."
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        default=None, description="Order of day, month and year, where the dates leave it open."
     )
 
 
