@@ -59,7 +59,7 @@ def rollout_value(
 ) -> TrueValue:
     """Play the advice and usual care with the same luck, which makes the gain more precise.
 
-    `choose` marks actions for the last row of each trajectory in a log. `score` returns each
+    `choose` marks actions for each trajectory's latest step in a log. `score` returns each
     trajectory's return in a finished log.
     """
 

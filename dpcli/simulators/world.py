@@ -11,8 +11,8 @@ from dpcli.arrays import Bools, Floats, Ints, Rng
 
 # Everything about a batch of trajectories, hidden or not: one value per trajectory under each name.
 State = dict[str, NDArray[Any]]
-# Takes the log so far, whose last row in each trajectory awaits its action, and what usual care
-# would do there. Returns the probability of each action, of shape (n_trajectories, n_actions).
+# Takes the running trajectories' log, whose latest step awaits its actions, and what usual care
+# would do there. Returns the probability of each action, of shape (n_running, n_actions).
 Decide = Callable[[pl.DataFrame, Floats], Floats]
 
 
@@ -95,7 +95,7 @@ def _awaiting_action(
     # No feature may depend on its own row's action, so any action can hold the place.
     pending = log_rows(world, len(steps), chart, np.zeros(len(chart), int))
     log = pl.concat([*steps, pending])
-    return log.filter(running[log["trajectory_id"].to_numpy()]).sort("trajectory_id", "step")
+    return log.filter(running[log["trajectory_id"].to_numpy()])
 
 
 def _draw(probability: Floats, rng: Rng) -> Ints:
