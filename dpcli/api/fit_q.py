@@ -74,18 +74,25 @@ def _limits(train: Cohort, inputs: Floats, scope: Scope, precedents: Precedents)
 def _learn(
     batch: Batch, limits: Limits, scope: Scope, settings: PolicySettings
 ) -> tuple[Regressor, Learned]:
+    is_gated = settings.method == "cautious" and settings.gate
     regressor = build_regressor(
         settings.regressor,
         batch,
         squared_radius(scope.support.delta),
         np.random.default_rng(settings.seed),
-        with_evidence=settings.method == "cautious",
+        with_evidence=is_gated,
     )
     least = settings.min_propensity
     least = MIN_PROPENSITY.get(settings.method, 0.0) if least is None else least
-    rule = Rule(settings.method, settings.margin, least)
-    schedule = {"n_iterations": settings.iterations, "learning_rate": settings.learning_rate}
-    return regressor, learn_policy(regressor, rule, limits, **schedule)  # type: ignore[arg-type]
+    is_doubted = is_gated and regressor.evidence is not None and regressor.evidence.doubt
+    rule = Rule(settings.method, settings.margin, least, may_deviate=not is_doubted)
+    return regressor, learn_policy(
+        regressor,
+        rule,
+        limits,
+        n_iterations=settings.iterations,
+        learning_rate=settings.learning_rate,
+    )
 
 
 def _summarise(
@@ -114,7 +121,7 @@ def _summarise(
         "changes": _changes(train, advised, label_texts(scope.labels)),
         "n_contraindicated": int(limits.forbidden[: len(train)].any(1).sum()),
         "evidence": None if evidence is None else asdict(evidence),
-        "doubt": evidence.doubt if evidence and rule.method == "cautious" else None,
+        "doubt": evidence.doubt if evidence and not rule.may_deviate else None,
     }
 
 

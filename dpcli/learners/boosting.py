@@ -15,7 +15,7 @@ MOST_TREES = 120
 PATIENCE = 8
 ROWS_PER_TREE = 20_000
 PRIOR_ROWS = 20.0
-SHALLOW = Growth(min_leaf=20, max_depth=4)
+SHALLOW = Growth(min_leaf=20, max_depth=4, feature_share=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,11 @@ class Batch:
     @cached_property
     def returns(self) -> Floats:
         """Each row's discounted reward from there to the end of its logged trajectory."""
-        total, trajectory = self.episodes.reward.copy(), self.episodes.trajectory
+        return self.sum_ahead(self.episodes.reward)
+
+    def sum_ahead(self, values: Floats) -> Floats:
+        """Return Σ γ^k·values[row + k] within each trajectory, doubling the span at each pass."""
+        total, trajectory = values.astype(np.float64), self.episodes.trajectory
         for doubling in range(int(self.episodes.step.max()).bit_length()):
             span = 2**doubling
             same = trajectory[span:] == trajectory[:-span]

@@ -1,42 +1,114 @@
-"""Whether the advantages are real enough to leave usual care for."""
+"""Whether the advantages are real enough to leave usual care for.
+
+Each check uses rows of patients whom the model had not seen. `predicted` is the advantage that it
+gave the logged action, and `surprise` is how far the row's Bellman target beat the state's value.
+Sums are taken by patient, so each z counts patients and not rows.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from dpcli.arrays import Floats, Ints
-from dpcli.data.episodes import Episodes
+from dpcli.policy.batch import Batch
+
+# The blend is chosen on the same held-out rows, so chance alone gives a z of 1 or 2.
+LEAST_Z = 3.0
+LEAST_OUTCOME_Z = 1.645  # 5%, one-sided
+SIGNIFICANT_Z = 2.5
+HALF = 0.5
+STRONG_HABIT = 1 / 3
+ROWS_FOR_RECORDS = 50_000
 
 
 @dataclass(frozen=True)
 class Evidence:
-    z: float
-    strength: float
-    habit: float
+    z: float  # that the predicted advantages came true at the next step
+    strength: float  # their correlation with the surprises
+    outcome_z: float  # that they came true in the final return
+    lasting: float  # the share of them that did
+    lasting_z: float  # that this share differs from 1
+    recorded: float  # how far some feature is a record of the last action, from 0 to 1
+    habit: float  # how far a patient's actions are all better or all worse, from -1 to 1
     habit_z: float
-    lasting: float
-    lasting_z: float
+    spillover: float  # the share of an advantage that also shows in each of the later steps
 
     @property
     def doubt(self) -> str | None:
+        """Say why the policy should defer everywhere, if it should."""
+        if self.z < LEAST_Z:
+            return "no action's advantage held up on patients left out of the fit"
+        # A record of past doses stands in for severity, which makes any dose look harmful.
+        unconfirmed = self.recorded > HALF and self.outcome_z < LEAST_OUTCOME_Z
+        if unconfirmed or (self.lasting < HALF and self.lasting_z < -SIGNIFICANT_Z):
+            return "the advantages seen in the next state did not show in the final outcomes"
+        # A trait tied to the outcome as closely as to the choice would give a strength of `habit`.
+        explains_it = self.habit > max(self.strength, STRONG_HABIT) or (
+            self.spillover > HALF and self.lasting_z > SIGNIFICANT_Z
+        )
+        if self.habit_z > SIGNIFICANT_Z and explains_it:
+            return (
+                "the choices follow something about each patient that the table lacks, and it "
+                "could account for the apparent gain"
+            )
         return None
 
 
-def weigh_evidence(episodes: Episodes, rows: Ints, predicted: Floats, surprise: Floats) -> Evidence:
-    n = len(episodes)
-    z, e = np.zeros(n), np.zeros(n)
-    z[rows], e[rows] = predicted, surprise - predicted
-    by = lambda v: np.bincount(episodes.patient, v)
-    zs = lambda v: float(v.sum() / (np.sqrt(np.square(v).sum()) + 1e-30))
-    c = np.cumsum(z) - z
-    before = c - c[episodes.is_first][episodes.trajectory]
-    pairs = by(z) ** 2 - by(z * z)
-    f = by(before * e)
+def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats) -> Evidence:
+    """`predicted` has an entry for each of `rows`; `surprise` has one for every row of the batch."""
+    episodes = batch.episodes
+
+    def by_patient(values: Floats) -> Floats:
+        return np.bincount(episodes.patient, values)
+
+    def z(values: Floats) -> float:
+        return _ratio(values.sum(), np.sqrt(np.square(values).sum()))
+
+    advantage = np.zeros(len(episodes))
+    advantage[rows] = predicted
+    squares = by_patient(np.square(advantage))
+    # Taking off the later actions' own advantages leaves what this action should not predict.
+    unexplained = surprise - advantage
+    later = batch.sum_ahead(unexplained) - unexplained
+    next_step, afterwards = by_patient(advantage * surprise), by_patient(advantage * later)
+    n_later = batch.sum_ahead(np.ones(len(episodes))) - 1
+    agreeing = np.square(by_patient(advantage)) - squares
+    habit = _ratio(agreeing.sum(), (np.square(by_patient(np.abs(advantage))) - squares).sum())
     return Evidence(
-        zs(by(z * (z + e))),
-        float(z.std() / (z + e).std()),
-        float(pairs.sum() / (1e-30 + (by(abs(z)) ** 2 - by(z * z)).sum())),
-        zs(pairs),
-        float(f.sum() / (z @ z + 1e-30)),
-        zs(f),
+        z=z(next_step),
+        strength=_ratio(next_step.sum(), np.sqrt(squares.sum() * np.square(surprise).sum())),
+        outcome_z=z(next_step + afterwards),
+        lasting=_ratio(next_step.sum() + afterwards.sum(), squares.sum()),
+        lasting_z=z(afterwards),
+        recorded=_recorded(batch),
+        habit=habit,
+        habit_z=z(agreeing),
+        spillover=_ratio(afterwards.sum(), (1 - habit) * np.square(advantage) @ n_later),
     )
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator > 0 else 0.0
+
+
+def _recorded(batch: Batch) -> float:
+    """Return the largest share of a feature's next value, given its last, that the action sets."""
+    episodes = batch.episodes
+    rows = batch.with_action(np.flatnonzero(episodes.next_state >= 0))
+    rows = rows[:: len(rows) // ROWS_FOR_RECORDS + 1]
+    action = episodes.action[rows]
+    n_given = np.bincount(action).clip(1)
+    if len(rows) <= 2 * len(n_given):
+        return 0.0
+
+    def unexplained(before: Floats, after: Floats) -> float:
+        return float(after @ after - _ratio((before @ after) ** 2, before @ before))
+
+    shares = []
+    for column in batch.inputs.T[: batch.n_features]:
+        pair = [column[at].astype(np.float64) for at in (rows, episodes.next_state[rows])]
+        alone = unexplained(*(x - x.mean() for x in pair))
+        given = unexplained(*(x - (np.bincount(action, x) / n_given)[action] for x in pair))
+        # A fixed trait leaves only rounding error to explain.
+        shares.append(_ratio(alone - given, alone + 1e-9 * len(rows) * pair[1].var()))
+    return max(shares)

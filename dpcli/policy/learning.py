@@ -1,6 +1,6 @@
 """Learning a policy from arrays: a regressor, the fitted Q loop and a rule, put together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,9 +58,6 @@ def learn_policy(
     """Iterate Q to its fixed point, or `n_iterations` plain times from zero."""
     smoother, located = regressor.smoother, regressor.smoother.located
     batch = smoother.tally.batch
-    if rule.method == "cautious":
-        assert regressor.evidence is not None
-        rule = replace(rule, may_deviate=regressor.evidence.doubt is None)
     schedule = SMOOTH if regressor.name == "auto" else EXACT
     usual_care = None
     eligible: Bools | None = None

@@ -20,7 +20,7 @@ THESIS_MASKS = {
     "safe-fqi-mask": (True, True),
 }
 REASONS = (
-    "clear gain",
+    "expected gain",
     "highest value",
     "consensus",
     "no clear gain",
@@ -74,7 +74,7 @@ class Rule:
     def reasons(self, action: Ints, limits: Limits, is_unfamiliar: Bools) -> Ints:
         """Index REASONS with why each state got its action, or deferred."""
         applies = {
-            "clear gain" if self.method == "cautious" else "highest value": action != DEFER,
+            "expected gain" if self.method == "cautious" else "highest value": action != DEFER,
             "unfamiliar state": is_unfamiliar,
             "no precedent": ~limits.is_supported,
             "contraindicated": ~limits.has_precedent.any(1),

@@ -57,9 +57,14 @@ def cross_validate(batch: Batch, rng: Rng) -> tuple[Smoother, Evidence]:
     level, choice = _weigh_states(folds)
     unweighed = Weights(level, choice, np.zeros((len(level), len(PRIOR_PATIENTS))), PRIOR_PATIENTS)
     tests = map_blocks(_predict, folds, batch, shared, unweighed, title="Testing advantages")
-    rows, surprise, candidates = (np.concatenate(part) for part in zip(*tests, strict=True))
-    blend = nnls(candidates, surprise)[0] if len(rows) else np.zeros(candidates.shape[1])
-    evidence = weigh_evidence(episodes, rows, candidates @ blend, surprise)
+    surprise = np.zeros(len(episodes))
+    surprise[np.concatenate([fold.held_out for fold in folds])] = np.concatenate(
+        [t[0] for t in tests]
+    )
+    rows = np.concatenate([batch.with_action(fold.held_out) for fold in folds])
+    candidates = np.concatenate([test[1] for test in tests])
+    blend = nnls(candidates, surprise[rows])[0] if len(rows) else np.zeros(candidates.shape[1])
+    evidence = weigh_evidence(batch, rows, candidates @ blend, surprise)
     weights = Weights(level, choice, blend[:-1].reshape(len(level), -1), PRIOR_PATIENTS, blend[-1])
     grown = [merge(same) for same in zip(*(fold.forests for fold in folds), strict=True)]
     offset_values = np.mean([fold.offset_values for fold in folds], axis=0)
@@ -111,8 +116,8 @@ def _weigh_states(folds: Sequence[_Fold]) -> tuple[Floats, Floats]:
 
 def _predict(
     fold: _Fold, batch: Batch, shared: list[Family], weights: Weights
-) -> tuple[Ints, Floats, Floats]:
-    """Return held-out rows, their surprises, and each candidate's advantage for their actions."""
+) -> tuple[Floats, Floats]:
+    """Return the held-out rows' surprises, and each candidate's advantage for their actions."""
     tally = Tally(batch, shared + fold.forests, fold.train)
     smoother = Smoother(tally, weights, fold.offset, fold.offset_values)
     target = iterate(batch, smoother.usual, fold.offset_values, SMOOTH).target
@@ -129,4 +134,4 @@ def _predict(
     ]
     spread = np.sqrt(held_out.mean(smoother.fit(target).variance))
     candidates.append(held_out.commonness[taken] * spread)
-    return rows, surprise[rows], np.column_stack(candidates).astype(np.float64)
+    return surprise[fold.held_out], np.column_stack(candidates).astype(np.float64)

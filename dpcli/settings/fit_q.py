@@ -30,6 +30,11 @@ class PolicySettings(SeededSettings):
     margin: float = Field(
         default=0.5, ge=0, description="Standard errors that cautious takes off each advantage."
     )
+    gate: bool = Field(
+        default=True,
+        description="Let cautious leave usual care only if its advantages hold up on held-out "
+        "patients, and hidden confounding could not plainly explain them.",
+    )
     min_propensity: float | None = Field(
         default=None,
         ge=0,
