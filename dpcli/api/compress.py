@@ -157,7 +157,9 @@ def _compress(clusters: Table, settings: CompressSettings) -> _Compressed:
             )
         bins = np.array([doses["levels"][label] for label in cohort.labels])
         actions = treatment_actions(doses["names"], bins)
-    gamma, nodes = settings.gamma or episodes.default_gamma, Nodes(int(cluster.max()), end_states)
+    n_fitted = len(clusters.header.fitted.get("clusters", {}).get("names", []))
+    nodes = Nodes(max(int(cluster.max()), n_fitted), end_states)
+    gamma = settings.gamma or episodes.default_gamma
     visits = find_visits(episodes, cluster[whole.is_train], nodes.first_end + end, gamma)
     row_action = actions.of(episodes.action)
     return _Compressed(cohort, nodes, end, gamma, rule, actions, row_action, visits)
@@ -212,7 +214,7 @@ def _openings(compressed: _Compressed, settings: CompressSettings) -> Openings:
     safe = np.ones((len(row), len(cohort.labels)), bool)
     if "safe_actions" in cohort:
         safe = safe_mask(cohort, cohort.labels)[row]
-    points: Floats | None = None
+    points: Floats = np.zeros((len(row), 0))
     if _balances(cohort.table, settings):
         kernel = Kernel.from_json(cohort.table.header.fitted["kernel"])
         points = kernel.embed(cohort.states(kernel.features)[row])

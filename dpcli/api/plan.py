@@ -13,7 +13,7 @@ from dpcli.errors import InputError
 from dpcli.progress import note
 from dpcli.settings.plan import PlanSettings
 from dpcli.summary.model import USUAL_CARE, Model
-from dpcli.summary.overrides import EndReward, Order, Override, parse_overrides
+from dpcli.summary.overrides import EndReward, Order, Override, Vocabulary, parse_overrides
 from dpcli.summary.planner import Problem, solve
 from dpcli.summary.steering import SummaryMdp, pose
 from dpcli.summary.visits import CUT_OFF, START, Nodes
@@ -29,37 +29,41 @@ def plan(
 ) -> Archive:
     """Choose an action for each cluster, or defer. `overrides` is the parsed TOML document."""
     settings = settings or PlanSettings()
-    summary_mdp, k = _read_mdp(mdp), len(mdp.arrays["counts"])
-    names = mdp.header.fitted.get("clusters", {}).get("names", [""] * k)
-    end_states = mdp.arrays["states"][k:].tolist()
-    changes = parse_overrides(overrides or {}, names, mdp.arrays["actions"].tolist(), end_states)
+    summary_mdp, vocabulary = _read_mdp(mdp), _vocabulary(mdp)
+    changes = parse_overrides(overrides or {}, vocabulary)
     problem = pose(summary_mdp, changes, settings.min_patients)
     choice = solve(problem, settings.confidence)
     unsteered = pose(summary_mdp, _rewards(changes), settings.min_patients)
     usual, planned = unsteered.values(unsteered.fallback), problem.values(choice[0])
-    values = {"usual_value": usual[0], "plan_value": planned[0]} | _interval(
-        "gain", planned - usual
-    )
+    values = {"usual_value": usual[0], "plan_value": planned[0]}
+    values |= _interval("gain", planned - usual)
     arrays = {name: mdp.arrays[name] for name in COPIED} | {"usual_care": summary_mdp.usual_care}
     arrays |= {name: by_node[1:] for name, by_node in values.items()}
     arrays |= _by_action(summary_mdp, problem, choice[0])
     arrays |= _decisions(summary_mdp, choice, changes, arrays["eligible"])
-    end_rewards = dict(zip(end_states, summary_mdp.end_rewards.tolist(), strict=True))
-    end_rewards.pop(CUT_OFF, None)
-    end_rewards |= {end_states[each.end_state]: each.reward for each in _rewards(changes)}
+    is_mortality = bool(mdp.header.fitted.get("mortality"))
     summary: dict[str, Any] = {name: float(by_node[START]) for name, by_node in values.items()}
     summary |= settings.model_dump() | {
         "n_advised": int((arrays["choice"] != USUAL_CARE).sum()),
         "n_deferred": int((arrays["choice"] == USUAL_CARE).sum()),
         "overrides": [_cost(summary_mdp, each, changes, choice[0], settings) for each in changes],
-        "end_rewards": end_rewards,
-        "is_survival": bool(mdp.header.fitted.get("mortality"))
-        and summary_mdp.gamma == 1
-        and not _rewards(changes),
+        "end_rewards": _end_rewards(summary_mdp, changes),
+        "is_survival": is_mortality and summary_mdp.gamma == 1 and not _rewards(changes),
     }
-    _report(arrays, summary, names)
-    return Archive(
-        arrays, **provenance("plan", settings, {"mdp": mdp}, step="plan", summary=summary)
+    _show_clusters(arrays, vocabulary.clusters)
+    _show_totals(arrays, summary)
+    origin = provenance("plan", settings, {"mdp": mdp}, step="plan", summary=summary)
+    return Archive(arrays, **origin)
+
+
+def _vocabulary(mdp: Archive) -> Vocabulary:
+    k = len(mdp.arrays["counts"])
+    names = mdp.header.fitted.get("clusters", {}).get("names", [])
+    return Vocabulary(
+        clusters=names if len(names) == k else [""] * k,
+        actions=mdp.arrays["actions"].tolist(),
+        end_states=mdp.arrays["states"][k:].tolist(),
+        are_treatments=mdp.header.summary["compress"]["rule"] == "treatments",
     )
 
 
@@ -81,6 +85,13 @@ def _read_mdp(mdp: Archive) -> SummaryMdp:
 
 def _rewards(overrides: Sequence[Override]) -> list[EndReward]:
     return [each for each in overrides if isinstance(each, EndReward)]
+
+
+def _end_rewards(mdp: SummaryMdp, overrides: Sequence[Override]) -> dict[str, float]:
+    names = mdp.nodes.end_states
+    rewards = dict(zip(names, mdp.end_rewards.tolist(), strict=True))
+    rewards.pop(CUT_OFF, None)
+    return rewards | {names[each.end_state]: each.reward for each in _rewards(overrides)}
 
 
 def _interval(name: str, draws: Floats) -> dict[str, Floats]:
@@ -153,7 +164,7 @@ def _cost(
     return {"text": override.text} | {name: float(value) for name, value in costs.items()}
 
 
-def _report(arrays: dict[str, np.ndarray], summary: dict[str, Any], names: Sequence[str]) -> None:
+def _show_clusters(arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
     actions = arrays["actions"]
     rows = [("cluster", "usual care", "value", "plan", "value", "same in resamples")]
     for index, choice in enumerate(arrays["choice"]):
@@ -174,11 +185,21 @@ def _report(arrays: dict[str, np.ndarray], summary: dict[str, Any], names: Seque
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if names else []:
         note("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _show_totals(arrays: dict[str, np.ndarray], summary: dict[str, Any]) -> None:
     note(
-        f"The plan advises in {summary['n_advised']} of {len(names)} clusters. In the summary MDP "
+        f"The plan advises in {summary['n_advised']} of {len(arrays['choice'])} clusters. In the "
+        "summary MDP "
         f"a trajectory is worth {summary['plan_value']:.3f} against {summary['usual_value']:.3f} "
-        "under usual care; `dpcli evaluate` checks that on patients it never saw."
+        "under usual care. That figure is optimistic: test the plan with `dpcli evaluate`."
     )
+    for index in np.flatnonzero(arrays["forced"]):
+        if arrays["first_patients"][index, arrays["choice"][index]] < summary["min_patients"]:
+            note(
+                f"The action forced in cluster {index + 1} was given to fewer than "
+                f"{summary['min_patients']} patients there, so its cost is a guess."
+            )
     for each in summary["overrides"]:
         note(
             f"Override '{each['text']}' costs {each['cost']:.3f} per trajectory "

@@ -18,16 +18,16 @@ from dpcli.kernel.similarity import Kernel
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, safe_sets
 
-REMEDY = (
-    "a plan holds no patient rows to find decision points with; pass the table through "
-    "`dpcli find-dps --like` and `dpcli cluster --like` with the clustered training table"
+NO_PRECEDENTS = (
+    "a plan holds no patient rows to find decision points with. With --simulator, also give the "
+    "table that the plan was made from; for new rows, run `dpcli find-dps --like` on them first"
 )
 
 
 def plan_adviser(plan: Archive, reference: Table | None = None) -> Adviser:
     """Advise the plan's action on every row of its cluster at which that action is safe.
 
-    Rows are placed by their `cluster` column. Without one that belongs to this plan, their
+    Rows are placed by the columns that `find-dps` or `cluster` gave them. Without those, their
     decision points are found from the training rows, which `reference` or else their own table
     must then hold.
     """
@@ -61,45 +61,54 @@ def _place(
     plan: Archive, cohort: Cohort, precedents: Callable[[], Precedents]
 ) -> tuple[Ints, Bools | None]:
     """Return each state's cluster, and its safe actions where they are known."""
-    fitted, labels = plan.header.fitted, plan.arrays["raw_actions"].tolist()
-    own = cohort.table.header.fitted.get("clusters")
-    is_fitted = "clusters" in fitted
-    if is_fitted:
-        Features.from_json(fitted["features"]).check(cohort)
-    if "cluster" in cohort and (own is None or not is_fitted or _same(own, fitted["clusters"])):
-        return _from_columns(cohort, len(plan.arrays["choice"]), labels)
-    if not is_fitted:
-        raise InputError("the table needs a column 'cluster', numbered as the plan's table was")
+    fitted, own = plan.header.fitted, cohort.table.header.fitted
+    if "clusters" not in fitted:
+        return _numbered(plan, cohort), _stated_safe_sets(plan, cohort)
+    Features.from_json(fitted["features"]).check(cohort)
+    if "is_decision_point" in cohort and all(
+        own.get(k) == fitted[k] for k in ("kernel", "support")
+    ):
+        is_decision_point = _padded(cohort.column("is_decision_point").to_numpy(), cohort)
+        return assign_clusters(cohort, is_decision_point, fitted), _stated_safe_sets(plan, cohort)
+    if "cluster" in cohort and "safe_actions" in cohort and "kernel" not in own:
+        return _numbered(plan, cohort), _stated_safe_sets(plan, cohort)  # its header was lost
     kernel = Kernel.from_json(fitted["kernel"])
     points = kernel.embed(cohort.states(kernel.features))
     safe, is_supported = safe_sets(precedents(), points, SupportRule.from_json(fitted["support"]))
     return assign_clusters(cohort, is_supported & (safe.sum(axis=1) > 1), fitted), safe
 
 
-def _same(clusters: dict, others: dict) -> bool:
-    return all(clusters[key] == others[key] for key in ("centres", "numbers"))
+def _padded(by_row: np.ndarray, cohort: Cohort) -> np.ndarray:
+    """An explicit next state is in no row, so no column places it and the plan defers there."""
+    extra = np.zeros((cohort.episodes.n_states - len(cohort), *by_row.shape[1:]), by_row.dtype)
+    return np.concatenate([by_row, extra])
 
 
-def _from_columns(cohort: Cohort, n_clusters: int, labels: list) -> tuple[Ints, Bools | None]:
-    """An explicit next state is in no row, so it has no cluster and the plan defers there."""
-    n_extra = cohort.episodes.n_states - len(cohort)
-    cluster = np.pad(cluster_numbers(cohort), (0, n_extra))
-    if n_unknown := (cluster > n_clusters).sum():
+def _numbered(plan: Archive, cohort: Cohort) -> Ints:
+    cluster, k = cluster_numbers(cohort), len(plan.arrays["choice"])
+    if n_unknown := (cluster > k).sum():
         raise InputError(
-            f"column 'cluster' is above the plan's {n_clusters} clusters in {n_unknown} rows; "
+            f"column 'cluster' is above the plan's {k} clusters in {n_unknown} rows; "
             "number the clusters as in the table that the plan was made from"
         )
+    return _padded(cluster, cohort)
+
+
+def _stated_safe_sets(plan: Archive, cohort: Cohort) -> Bools | None:
     if "safe_actions" not in cohort:
-        return cluster, None
-    return cluster, np.pad(safe_mask(cohort, labels), ((0, n_extra), (0, 0)))
+        return None
+    return _padded(safe_mask(cohort, plan.arrays["raw_actions"].tolist()), cohort)
 
 
 def _precedents(plan: Archive, table: Table) -> Precedents:
     """Rebuild the precedents, if the table's training rows are those that the plan came from."""
-    cohort, summary = read_cohort(table), plan.header.summary["compress"]
-    if not cohort.is_train.any() or any(name not in cohort for name in summary["features"]):
-        raise InputError(REMEDY)
-    fingerprints = np.sort(cohort.train.fingerprints(summary["features"]))
-    if not np.array_equal(fingerprints, plan.arrays["trained_on"]):
-        raise InputError(REMEDY)
+    cohort, summary = read_cohort(table), plan.header.summary
+    features = summary["compress"]["features"]
+    if not (
+        summary["find_dps"]["own_precedents"]
+        and cohort.is_train.any()
+        and all(name in cohort for name in ["action", *features])
+        and np.array_equal(np.sort(cohort.train.fingerprints(features)), plan.arrays["trained_on"])
+    ):
+        raise InputError(NO_PRECEDENTS)
     return training_precedents(cohort.train, Kernel.from_json(plan.header.fitted["kernel"]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats
+from dpcli.arrays import Floats
 
 LARGEST_Z = 3.0
 BALANCE_RIDGE = 1.0
@@ -10,13 +10,20 @@ PROGNOSIS_RIDGE = 30.0  # in visits: a smaller cluster has its slopes more than 
 MAX_STEPS = 50
 
 
-def balancing_weights(points: Floats, given: Bools) -> Floats:
-    """Return weights on `points[given]`, summing to 1, whose mean is near that of all `points`.
+def standardised(points: Floats) -> Floats:
+    """Return features with mean 0 and a spread near 1, clipped so that no outlier leads."""
+    spread = points.std(axis=0, dtype=float)
+    z = (points - points.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
+    z = z.clip(-LARGEST_Z, LARGEST_Z)
+    return z - z.mean(axis=0)
 
-    This is entropy balancing: w ∝ exp(λ · z), where λ minimises log Σ exp(λ · z) + |λ|² / 2n on
-    standardised features z. The ridge keeps λ finite where no exact balance exists.
+
+def balancing_weights(z: Floats) -> Floats:
+    """Return weights, summing to 1, under which the standardised rows have a mean near 0.
+
+    This is entropy balancing: w ∝ exp(λ · z), where λ minimises log Σ exp(λ · z) + |λ|² / 2n.
+    The ridge keeps λ finite where no exact balance exists.
     """
-    z = _standardised(points)[given]
     ridge = BALANCE_RIDGE / len(z)
 
     def loss(tilt: Floats) -> float:
@@ -39,14 +46,6 @@ def balancing_weights(points: Floats, given: Bools) -> Floats:
     return weights
 
 
-def prognosis(points: Floats, outcomes: Floats) -> Floats:
-    """Return how far each row's expected outcomes lie from the mean, by ridge regression."""
-    z = _standardised(points)
+def prognosis(z: Floats, outcomes: Floats) -> Floats:
+    """Return how far each standardised row's outcomes lie from the mean, by ridge regression."""
     return z @ np.linalg.solve(z.T @ z + PROGNOSIS_RIDGE * np.eye(z.shape[1]), z.T @ outcomes)
-
-
-def _standardised(points: Floats) -> Floats:
-    spread = points.std(axis=0, dtype=float)
-    z = (points - points.mean(axis=0, dtype=float)) / np.where(spread > 0, spread, 1)
-    z = z.clip(-LARGEST_Z, LARGEST_Z)
-    return z - z.mean(axis=0)

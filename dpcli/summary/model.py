@@ -1,14 +1,16 @@
 """The first-action semi-MDP that `plan` solves, estimated on the data and on each resample."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.summary.balance import balancing_weights, prognosis
+from dpcli.data.episodes import UNKNOWN_ACTION
+from dpcli.summary.balance import balancing_weights, prognosis, standardised
 from dpcli.summary.visits import START, Nodes, Visits
 
 USUAL_CARE = -1
@@ -24,7 +26,8 @@ class Model:
 
     node: Ints  # (n_options,)
     action: Ints  # or USUAL_CARE
-    everywhere: Bools  # given at every visit, as an expert may order, or only where it is safe
+    advisable: Bools  # given just where it is safe, as a plan advises
+    everywhere: Bools  # given at every visit, as an expert may order
     reach: Floats  # the share of the cluster's visits at which it is given
     patients: Ints  # who were given it
     effective_patients: Floats  # fewer, where their weights are unequal
@@ -39,22 +42,18 @@ class Openings:
     action: Ints  # (n_visits,): the summary action, or UNKNOWN_ACTION
     was_safe: Bools  # the raw action had precedent there
     safe: Bools  # (n_visits, n_actions): some raw action of this kind had precedent there
-    points: Floats | None  # (n_visits, n_dims) to adjust for
+    points: Floats  # (n_visits, n_dims) to adjust for; with no dimensions, nothing is adjusted
 
-    def options(self, members: Ints) -> Iterator[tuple[int, bool, Ints, Bools]]:
-        """Yield each action with the visits that it would reach, and those of them that had it."""
-        action = self.action[members]
-        for code in np.unique(action[action >= 0]):
-            yield code, True, members, action == code
-            reached = members[self.safe[members, code]]
-            given = (self.action[reached] == code) & self.was_safe[reached]
-            if given.any():
-                yield code, False, reached, given
 
-    def weights(self, reached: Ints, given: Bools) -> Floats:
-        if self.points is None:
-            return np.ones(given.sum())
-        return balancing_weights(self.points[reached], given)
+@dataclass(frozen=True, eq=False)
+class _Option:
+    node: int
+    action: int
+    advisable: bool
+    everywhere: bool
+    reached: Ints  # the visits at which it would be given
+    given: Ints  # those of them at which it was
+    weights: Floats  # that make the second stand for the first
 
 
 def estimate_model(
@@ -66,36 +65,59 @@ def estimate_model(
     drawing with replacement never leaves an observed option empty.
     """
     at_node = [np.flatnonzero(visits.node == node) for node in range(nodes.first_end)]
-    sequels = _sequels(visits, openings.points, nodes, gamma)
+    z = np.zeros(openings.points.shape)
+    for members in filter(len, at_node[1:]):
+        z[members] = standardised(openings.points[members])
+    options = list(_options(at_node, openings, z))
+    sequels = _sequels(visits, z, nodes, gamma)
     draws = np.ones((visits.patient.max() + 1, 1 + n_resamples))
     draws[:, 1:] = rng.exponential(size=(len(draws), n_resamples))
+    total = partial(_total, sequels, visits.patient, draws)
+    sums = np.empty((1 + n_resamples, len(options), sequels.shape[1]))
+    for index, option in enumerate(options):
+        sums[:, index] = total(option.given, option.weights)
+        if not option.everywhere:  # the other visits keep usual care
+            replaced = total(option.reached, np.ones(len(option.reached)))
+            sums[:, index] *= replaced[:, :1] / sums[:, index, :1]
+            sums[:, index] += sums[:, option.node] - replaced
+    sums /= np.where(sums[..., :1] > 0, sums[..., :1], 1)
+    counts = np.array([_patients(visits.patient[each.given], each.weights) for each in options])
+    return Model(
+        node=np.array([each.node for each in options]),
+        action=np.array([each.action for each in options]),
+        advisable=np.array([each.advisable for each in options]),
+        everywhere=np.array([each.everywhere for each in options]),
+        reach=np.array([len(each.reached) / max(len(at_node[each.node]), 1) for each in options]),
+        patients=counts[:, 0].astype(int),
+        effective_patients=counts[:, 1],
+        reward=sums[..., 1],
+        discount=sums[..., 2:],
+    )
 
-    def total(members: Ints, weights: Floats | float = 1.0) -> Floats:
-        patients, patient = np.unique(visits.patient[members], return_inverse=True)
-        entries = np.broadcast_to(weights, members.shape), (patient, members)
-        by_patient = sparse.csr_array(entries, shape=(len(patients), len(visits))) @ sequels
-        return (by_patient.T @ draws[patients]).T
 
-    sums = [total(members) for members in at_node]
-    rows = [
-        (node, USUAL_CARE, True, 1.0, *_patients(visits.patient[members], np.ones(len(members))))
-        for node, members in enumerate(at_node)
-    ]
+def _options(at_node: Sequence[Ints], openings: Openings, z: Floats) -> Iterator[_Option]:
+    for node, members in enumerate(at_node):
+        yield _Option(node, USUAL_CARE, False, True, members, members, np.ones(len(members)))
     for node, members in enumerate(at_node[1:], 1):
-        for action, everywhere, reached, given in openings.options(members):
-            weights = openings.weights(reached, given)
-            under_action = total(reached[given], weights)
-            if len(reached) < len(members):  # the other visits keep usual care
-                replaced = total(reached)
-                under_action *= replaced[:, :1] / under_action[:, :1]
-                under_action += sums[node] - replaced
-            sums.append(under_action)
-            counts = _patients(visits.patient[reached[given]], weights)
-            rows.append((node, action, everywhere, len(reached) / len(members), *counts))
-    stacked = np.stack(sums, axis=1)
-    means = stacked / np.where(stacked[..., :1] > 0, stacked[..., :1], 1)
-    columns = [np.array(column) for column in zip(*rows, strict=True)]
-    return Model(*columns, *(means[..., 1], means[..., 2:]))
+        actions, safe = openings.action[members], openings.safe[members]
+        for action in np.unique(actions[actions != UNKNOWN_ACTION]):
+            given = members[actions == action]
+            safely = given[openings.was_safe[given]]
+            always = len(safely) == len(given) and bool(safe[:, action].all())
+            yield _Option(node, action, always, True, members, given, balancing_weights(z[given]))
+            if len(safely) and not always:
+                reached = members[safe[:, action]]
+                weights = balancing_weights(z[safely] - z[reached].mean(axis=0))
+                yield _Option(node, action, True, False, reached, safely, weights)
+
+
+def _total(
+    sequels: sparse.csr_array, patient: Ints, draws: Floats, members: Ints, weights: Floats
+) -> Floats:
+    """Sum the weighted rows `members` of `sequels`, under each draw of the patients' weights."""
+    patients, place = np.unique(patient[members], return_inverse=True)
+    grouping = sparse.csr_array((weights, (place, members)), shape=(len(patients), len(patient)))
+    return ((grouping @ sequels).T @ draws[patients]).T
 
 
 def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
@@ -103,20 +125,20 @@ def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
     return len(mass), float(mass.sum() ** 2 / (mass @ mass)) if len(mass) else 0.0
 
 
-def _sequels(visits: Visits, points: Floats | None, nodes: Nodes, gamma: float) -> sparse.csr_array:
+def _sequels(visits: Visits, z: Floats, nodes: Nodes, gamma: float) -> sparse.csr_array:
     """Return a row per visit: 1, its reward, and its discount in the column of its next node."""
     discount = gamma**visits.elapsed
     following = sparse.eye_array(nodes.count, format="csr")[visits.next_node] * discount[:, None]
     following = following.tocsr()
     gains = np.c_[visits.reward, following[:, nodes.first_end :].toarray()]
-    if points is not None:
-        gains += _change_in_prognosis(visits, points, gains, nodes, discount)
+    if z.any():
+        gains += _change_in_prognosis(visits, z, gains, nodes, discount)
     blocks = np.ones((len(visits), 1)), gains[:, :1], following[:, : nodes.first_end], gains[:, 1:]
     return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 
 
 def _change_in_prognosis(
-    visits: Visits, points: Floats, gains: Floats, nodes: Nodes, discount: Floats
+    visits: Visits, z: Floats, gains: Floats, nodes: Nodes, discount: Floats
 ) -> Floats:
     """Return discount · h(next visit) - h(this visit), h being the prognosis within a cluster.
 
@@ -134,5 +156,5 @@ def _change_in_prognosis(
     own = np.zeros_like(gains)
     for node in np.unique(visits.node[visits.node != START]):
         members = visits.node == node
-        own[members] = prognosis(points[members], eventual[members])
+        own[members] = prognosis(z[members], eventual[members])
     return step @ own + ((discount * is_cut_off - 1)[:, None]) * own

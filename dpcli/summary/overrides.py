@@ -30,26 +30,31 @@ class EndReward:
 Override = Order | EndReward
 
 
-def parse_overrides(
-    document: Mapping[str, Any],
-    names: Sequence[str],
-    actions: Sequence[Label],
-    end_states: Sequence[str],
-) -> list[Override]:
-    """Read the tables `cluster` and `rewards`. `names` has each cluster's name, or ""."""
+@dataclass(frozen=True)
+class Vocabulary:
+    """What an override may name."""
+
+    clusters: Sequence[str]  # each one's name, or ""
+    actions: Sequence[Label]
+    end_states: Sequence[str]
+    are_treatments: bool  # bit i of an action's index says whether it gives treatment i
+
+
+def parse_overrides(document: Mapping[str, Any], vocabulary: Vocabulary) -> list[Override]:
+    """Read the tables `cluster` and `rewards`."""
     for key, table in document.items():
         if key not in ("cluster", "rewards") or not isinstance(table, Mapping):
             raise InputError(
                 f"overrides: unknown entry {key!r}; the sections are [cluster.N] and [rewards]"
             )
     orders = [
-        _order(_cluster(str(key), names), entry, actions)
+        _order(_cluster(str(key), vocabulary.clusters), entry, vocabulary)
         for key, entry in document.get("cluster", {}).items()
     ]
     if len({order.cluster for order in orders}) < len(orders):
         raise InputError("overrides: a cluster appears twice; give each one section")
     rewards = [
-        _end_reward(state, reward, end_states)
+        _end_reward(state, reward, vocabulary.end_states)
         for state, reward in sorted(document.get("rewards", {}).items())
     ]
     return [*sorted(orders, key=lambda order: order.cluster), *rewards]
@@ -66,7 +71,8 @@ def _cluster(key: str, names: Sequence[str]) -> int:
     )
 
 
-def _order(cluster: int, entry: Any, actions: Sequence[Label]) -> Order:
+def _order(cluster: int, entry: Any, vocabulary: Vocabulary) -> Order:
+    actions = vocabulary.actions
     match list(entry.items()) if isinstance(entry, Mapping) else None:
         case [("defer", True)]:
             return Order(f"cluster {cluster}: defer", cluster, "defer", ())
@@ -76,7 +82,12 @@ def _order(cluster: int, entry: Any, actions: Sequence[Label]) -> Order:
             pass
         case _:
             raise InputError(f"overrides: cluster {cluster} needs one instruction; {EXAMPLE}")
-    codes = tuple(sorted({_action(label, actions) for label in labels}))
+    named = {_action(label, actions) for label in labels}
+    if verb == "forbid" and vocabulary.are_treatments:  # nor may it be given with something else
+        named |= {
+            code for part in named if part for code in range(len(actions)) if code & part == part
+        }
+    codes = tuple(sorted(named))
     text = f"cluster {cluster}: {verb} " + ", ".join(str(actions[code]) for code in codes)
     return Order(text, cluster, verb, codes)
 

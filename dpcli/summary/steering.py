@@ -31,7 +31,7 @@ def pose(mdp: SummaryMdp, overrides: Sequence[Override], min_patients: int) -> P
     problem = Problem(
         model.node,
         *_fold(mdp, changed),
-        allowed=~model.everywhere & (model.patients >= min_patients),
+        allowed=model.advisable & (model.patients >= min_patients),
         excess_variance=(model.reach**2 * usual / own - model.reach).clip(min=0),
     )
     for order in overrides:

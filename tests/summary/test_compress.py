@@ -11,7 +11,7 @@ from dpcli.data import storage
 from dpcli.data.artifacts import Header, Table
 from dpcli.errors import InputError
 from dpcli.settings.compress import CompressSettings
-from dpcli.summary.balance import balancing_weights
+from dpcli.summary.balance import balancing_weights, standardised
 from dpcli.summary.tally import tally
 
 DOSES = {
@@ -177,6 +177,6 @@ def test_balancing_weights_recover_the_mean_of_the_whole_group():
     points = np.c_[rng.normal(size=(4000, 2)), np.ones(4000)]
     given = rng.random(4000) < 1 / (1 + np.exp(-points[:, 0]))
     assert points[given, 0].mean() > 0.35
-    assert balancing_weights(points, given) @ points[given] == pytest.approx(
+    assert balancing_weights(standardised(points)[given]) @ points[given] == pytest.approx(
         points.mean(0), abs=0.01
     )

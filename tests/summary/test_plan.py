@@ -230,3 +230,41 @@ def test_advice_maps_summary_actions_to_the_safe_raw_actions():
 def test_a_lower_bar_of_patients_admits_a_thin_action():
     mdp = compress(arms(a=(10, 0), b=(0, 10)))
     assert choices(plan(mdp, PlanSettings(min_patients=10))) == ["a"]
+
+
+def test_forbidding_a_treatment_forbids_its_combinations():
+    table = arms(none=(50, 150), f=(100, 100), v=(120, 80), fv=(190, 10))
+    levels = {"none": [0, 0], "f": [1, 0], "v": [0, 1], "fv": [1, 1]}
+    table.header = Header(fitted={"doses": {"names": ["fluid", "vaso"], "levels": levels}})
+    made = plan(compress(table), overrides={"cluster": {"1": {"forbid": "vaso"}}})
+    assert made.arrays["forbidden"].tolist() == [[False, False, True, True]]
+    assert choices(made) == ["fluid"]
+
+
+def test_an_action_counts_only_where_it_is_safe():
+    table = arms(a=(200, 0), b=(0, 200))
+    safe = [["a", "b"]] * 300 + [["b"]] * 100  # half of the deaths are beyond a's precedents
+    table.frame = table.frame.with_columns(safe_actions=pl.Series(safe))
+    made = plan(compress(table))
+    assert made.arrays["reach"][0].tolist() == [0.75, 1]
+    assert made.arrays["plan_value"] == pytest.approx([0.5])
+
+
+def test_moving_a_mild_case_into_a_sicker_cluster_does_not_look_harmful():
+    # Treatment is random and useless, but leads to the cluster in which the sickest start.
+    rng = np.random.default_rng(0)
+    severity = np.r_[rng.normal(-1, 0.5, 2000), rng.normal(1, 0.5, 2000)]
+    reward = np.where(rng.random(4000) < 0.5 - 0.2 * severity, 1.0, -1.0)
+    stays = pl.DataFrame({"trajectory_id": np.arange(4000), "severity": severity, "reward": reward})
+    first = stays[:2000].with_columns(cluster=1, action=rng.random(2000) < 0.5)
+    second = pl.concat([stays[:2000].filter(first["action"]), stays[2000:]])
+    frame = pl.concat(
+        [
+            first.with_columns(pl.col("reward") * ~pl.col("action")),
+            second.with_columns(cluster=2, action=True),
+        ]
+    )
+    kernel = Kernel(["severity"], np.zeros(1), np.ones(1), np.ones(1))
+    table = Table(frame, header=Header(fitted={"kernel": kernel.to_json()}))
+    assert choices(plan(compress(table, CompressSettings(balance=False))))[0] is np.False_
+    assert choices(plan(compress(table))) == [None, None]
