@@ -42,4 +42,8 @@ class Glossary:
         return re.sub(rf"(?<!\w)(?:{names})(?!\w)", lambda found: self.columns[found[0]], text)
 
     def action(self, label: object) -> str:
-        return self.actions.get(str(label)) or self.phrase(str(label))
+        """A bare code would run into the numbers beside it, so it becomes "action 3"."""
+        text = str(label)
+        if text in self.actions:
+            return self.actions[text]
+        return f"action {text}" if re.fullmatch(r"-?[\d.]+", text) else self.phrase(text)

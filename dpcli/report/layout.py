@@ -7,6 +7,7 @@ from dpcli.arrays import Floats, Ints, Rng
 
 MAP_POINTS = 600
 PERPLEXITY = 30
+JITTER = 0.012
 
 
 def sample_for_map(cluster: Ints, patient: Ints, rng: Rng) -> Ints:
@@ -24,16 +25,18 @@ def sample_for_map(cluster: Ints, patient: Ints, rng: Rng) -> Ints:
 
 
 def project(points: Floats, rng: Rng) -> Floats:
-    """Return t-SNE coordinates in the unit square, for three or more points."""
+    """Return t-SNE coordinates from about 0 to 1, for three or more points."""
     from sklearn.manifold import TSNE
 
-    # Repeated states would otherwise sit on one spot, and look like a single patient.
-    jitter = 1e-3 * (points.std() or 1.0) * rng.standard_normal((len(points), points.shape[1] + 1))
-    points = jitter + np.pad(points, ((0, 0), (0, 1)))  # the start needs two dimensions
+    # It needs two dimensions, and some spread in each.
+    noise = rng.standard_normal((len(points), points.shape[1] + 1))
+    points = np.pad(points, ((0, 0), (0, 1))) + 1e-3 * (points.std() or 1.0) * noise
     perplexity = min(PERPLEXITY, (len(points) - 1) / 2)
     tsne = TSNE(perplexity=perplexity, max_iter=400, angle=0.7, random_state=rng.integers(2**31))
     with threadpool_limits(1):  # its sums depend on the number of threads
-        return _fill_square(tsne.fit_transform(points))
+        places = _fill_square(tsne.fit_transform(points))
+    # Repeated states would otherwise sit on one spot, hidden under their cluster's number.
+    return places + rng.normal(scale=JITTER, size=places.shape)
 
 
 def centre(points: Floats) -> Floats:

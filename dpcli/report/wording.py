@@ -8,7 +8,7 @@ import numpy as np
 
 def percent(share: float) -> str:
     """Round to a whole percent, but never to a 0% or 100% that is untrue."""
-    if 0 < share < 0.005:
+    if 0 < share <= 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 

@@ -53,7 +53,7 @@ def test_a_long_label_keeps_both_its_ends():
 
 
 def test_rounding_never_claims_none_or_all():
-    assert [percent(share) for share in (0, 0.004, 0.5, 0.996, 1)] == [
+    assert [percent(share) for share in (0, 0.005, 0.5, 0.995, 1)] == [
         "0%",
         "<1%",
         "50%",
@@ -73,4 +73,4 @@ def test_a_label_renames_whole_names_only():
     assert glossary.phrase("urine up to 2, urine_out 5, not urine_measured, sex=F") == (
         "UO up to 2, urine_out 5, not UO measured, female"
     )
-    assert [glossary.action(label) for label in (1, 2)] == ["1", "bolus"]
+    assert [glossary.action(label) for label in (1, 2)] == ["action 1", "bolus"]

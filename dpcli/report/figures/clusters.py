@@ -90,7 +90,7 @@ class Profile:
 
 
 def box_plots(profiles: Sequence[Profile], numbers: Sequence[int]) -> Figure:
-    n_columns = 3 if len(numbers) <= 10 else 2 if len(numbers) <= 24 else 1
+    n_columns = min(3 if len(numbers) <= 10 else 2 if len(numbers) <= 24 else 1, len(profiles))
     n_rows = ceil(len(profiles) / n_columns)
     figure = new_figure(0.3 + 1.55 * n_rows)
     x, colours = np.arange(len(numbers)), np.array([cluster_colour(n) for n in numbers])

@@ -15,6 +15,7 @@ from dpcli.arrays import Bools, Floats
 from dpcli.report.drawing import GREY, INK, PALE, fitted_label, new_figure
 from dpcli.report.figures.clusters import draw_badge
 
+SIDE_BY_SIDE = 24  # with more clusters than this, a matrix needs the whole page
 RARE_ACTION = 0.03  # the thesis draws no edge for an action taken less often than this
 
 
@@ -41,34 +42,35 @@ class Moves:
 
 def transition_matrices(panels: Sequence[Moves], end_states: Sequence[str]) -> Figure:
     n_clusters = len(panels[0].taken)
-    n_rows = ceil(len(panels) / 2)
-    figure = new_figure(n_rows * min(1.35 + 0.21 * n_clusters, 4.2))
+    n_columns = 2 if n_clusters <= SIDE_BY_SIDE else 1
+    n_rows = ceil(len(panels) / n_columns)
+    figure = new_figure(n_rows * min(1.45 + 0.21 * n_clusters, 8.4 / n_columns))
+    size = min(7.5, 270 / n_columns / (n_clusters + len(end_states)))
     for index, moves in enumerate(panels):
-        axes = figure.add_subplot(n_rows, 2, index + 1)
-        _draw_matrix(axes, moves)
+        axes = figure.add_subplot(n_rows, n_columns, index + 1)
+        _draw_matrix(axes, moves, size)
         numbers = [str(number) for number in range(1, n_clusters + 1)]
         names = [fitted_label(name, 12, lines=1) for name in end_states]
         axes.set_xticks(np.arange(n_clusters + len(names)) + 0.5, [*numbers, *names])
         axes.set_yticks(np.arange(n_clusters) + 0.5, numbers)
-        axes.tick_params(length=0, labelsize=min(7.5, 130 / (n_clusters + len(names))))
+        axes.tick_params(length=0, labelsize=size)
         for label in axes.get_xticklabels()[n_clusters:]:
-            label.set_rotation(90)
+            label.set_rotation(90 if n_clusters + len(names) > 6 else 0)
         axes.set(xlabel="Next cluster, or end of stay", ylabel="From cluster")
         axes.set_title(fitted_label(moves.action, 38))
     return figure
 
 
-def _draw_matrix(axes: Axes, moves: Moves) -> None:
-    n_clusters, n_states = moves.probability.shape
+def _draw_matrix(axes: Axes, moves: Moves, size: float) -> None:
+    n_clusters = len(moves.taken)
     shade = np.where(moves.observed[:, None], moves.probability, 0.0)
     blues = colormaps["Blues"].with_extremes(bad=PALE, under="white")
-    axes.pcolormesh(shade, cmap=blues, vmin=1e-9, vmax=1, edgecolors="white", linewidth=0.6)
-    size = min(7.5, 140 / n_states)
+    axes.pcolormesh(shade, cmap=blues, vmin=1e-9, vmax=1, edgecolors="#eef1f4", linewidth=0.5)
     centred = {"ha": "center", "va": "center", "in_layout": False, "size": size}
     for row in range(n_clusters):
         if np.isnan(moves.probability[row]).all():
-            words = "too few patients" if moves.observed[row] else "never chosen"
-            axes.text(n_states / 2, row + 0.5, words, centred, color=GREY, style="italic")
+            words = "hidden" if moves.observed[row] else "never chosen"
+            axes.text(n_clusters / 2, row + 0.5, words, centred, color=GREY, style="italic")
     for row, state in np.argwhere(shade >= 0.005):
         colour = "white" if shade[row, state] > 0.55 else INK
         axes.text(state + 0.5, row + 0.5, f"{100 * shade[row, state]:.0f}", centred, color=colour)
@@ -87,7 +89,7 @@ def transition_graphs(
     ends = np.column_stack(
         [(np.arange(len(end_states)) + 0.5) / len(end_states), np.full(len(end_states), -0.3)]
     )
-    nodes = np.vstack([places, ends])
+    nodes = np.vstack([places, ends + np.array([0, 0.03])])  # arrows stop above the names
     colours = [INK] * n_clusters + list(end_colours)
     for index, moves in enumerate(panels):
         axes = figure.add_subplot(n_rows, 2, index + 1)

@@ -50,7 +50,7 @@ def _listed_ends(mdp: Arrays, is_mortality: bool) -> list[int]:
     names = mdp["states"][len(mdp["counts"]) :].tolist()
     if is_mortality:
         return [names.index(name) for name in (DEAD, CUT_OFF) if name in names]
-    commonest = np.argsort(-mdp["cluster_outcomes_counts"].sum(axis=0), kind="stable")
+    commonest = np.lexsort((-mdp["cluster_outcomes_counts"].sum(axis=0), np.equal(names, CUT_OFF)))
     return commonest[:LISTED_OUTCOMES].tolist()
 
 

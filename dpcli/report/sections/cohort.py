@@ -11,7 +11,6 @@ from dpcli.report.sections import Section
 from dpcli.report.suppression import Suppression
 from dpcli.report.wording import percent
 
-DECISION, CONSENSUS, NO_PRECEDENT = range(3)
 LISTED_ACTIONS = 25
 
 
@@ -39,19 +38,15 @@ def cohort_section(results: Results) -> Section:
 
 
 def decisions_section(results: Results) -> Section:
-    found, cohort, hide = results.summary.get("find_dps"), results.cohort, results.suppression
+    found = results.summary.get("find_dps")
     if found is None:
         return None
-    rows = np.array([found["n_decision_points"], 0, found["n_unsupported"]])
-    rows[CONSENSUS] = found["n_rows"] - rows.sum()
-    if cohort is not None and "is_supported" in cohort:
-        kind = np.where(cohort.column("is_decision_point"), DECISION, CONSENSUS)
-        kind[~cohort.column("is_supported").to_numpy()] = NO_PRECEDENT
-        patients = _count_patients(kind, cohort.episodes.patient, 3)
-    else:
-        patients = np.array([results.patients_behind(n / found["n_rows"]) for n in rows])
+    rows = [found[f"n_{kind}"] for kind in ("decision_points", "consensus", "unsupported")]
+    patients = [
+        found[f"n_{kind}_patients"] for kind in ("decision_point", "consensus", "unsupported")
+    ]
     return {
-        "shares": hide.shares((rows / found["n_rows"]).tolist(), patients),
+        "shares": results.suppression.shares([n / found["n_rows"] for n in rows], patients),
         "delta": found["delta"],
         "min_neighbors": found["min_neighbors"],
     }

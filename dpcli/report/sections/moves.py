@@ -7,12 +7,18 @@ import numpy as np
 from dpcli.arrays import Floats
 from dpcli.report import layout
 from dpcli.report.drawing import BLUE, GREY, VERMILION, sheets
-from dpcli.report.figures.transitions import Moves, transition_graphs, transition_matrices
+from dpcli.report.figures.transitions import (
+    SIDE_BY_SIDE,
+    Moves,
+    transition_graphs,
+    transition_matrices,
+)
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.report.sections.cards import DEAD, shown_actions
 from dpcli.summary.visits import CUT_OFF
 
+DRAWN_ACTIONS = 30
 END_COLOURS = {DEAD: VERMILION, "negative": VERMILION, CUT_OFF: GREY}
 
 
@@ -25,6 +31,8 @@ def moves_section(results: Results, centres: Mapping[int, Floats]) -> Section:
     ends = mdp["states"][n_clusters:].tolist()
     colours = [END_COLOURS.get(name, BLUE) for name in ends]
     panels = list_moves(results)
+    if len(panels) > DRAWN_ACTIONS:
+        panels = sorted(panels, key=lambda moves: -moves.taken @ mdp["visits"])[:DRAWN_ACTIONS]
     places = _places(n_clusters, centres)
     return {
         "n_left_out": int(mdp["observed"].any(axis=0).sum()) - len(panels),
@@ -33,7 +41,7 @@ def moves_section(results: Results, centres: Mapping[int, Floats]) -> Section:
             "transition-matrices",
             "Where patients go next, for each action",
             panels,
-            4 if n_clusters > 8 else 6,
+            1 if n_clusters > SIDE_BY_SIDE else 4 if n_clusters > 8 else 6,
             lambda sheet: transition_matrices(sheet, ends),
         ),
         "graphs": sheets(

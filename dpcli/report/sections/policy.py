@@ -8,12 +8,12 @@ from dpcli.data.advice import Adviser
 from dpcli.data.cohort import Cohort
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
-from dpcli.summary.descriptions import describe
+from dpcli.summary.descriptions import Description, describe
 
 LISTED_CHANGES = 10
 DESCRIBED_ACTIONS = 6
 DESCRIBED_ROWS = 15_000
-LEAST_FIT = 0.4  # a rule with less precision or recall than this would mislead
+LEAST_FIT = 0.5  # of a rule's recall, and of its precision beyond chance; less would mislead
 
 
 def policy_section(results: Results, adviser: Adviser | None) -> Section:
@@ -76,5 +76,9 @@ def _rules(results: Results, train: Cohort, adviser: Adviser) -> list[dict[str, 
             "recall": rule.recall,
         }
         for action, rule in zip(actions, rules, strict=False)
-        if rule.features and min(rule.precision, rule.recall) >= LEAST_FIT
+        if rule.features and _fits(rule, chance=chosen[:, action].mean())
     ]
+
+
+def _fits(rule: Description, chance: float) -> bool:
+    return rule.recall >= LEAST_FIT and rule.precision >= chance + LEAST_FIT * (1 - chance)
