@@ -14,7 +14,9 @@ from dpcli.settings.learn_kernel import KernelSettings
 NETWORK_WIDTHS = (32, 16)
 # Adam moves every parameter alike, so those that need shorter steps are stored in smaller units.
 COEFFICIENT_UNIT, NETWORK_UNIT = 0.3, 0.05
-STARTING_SIMILARITY, LARGEST_STARTING_WEIGHT = 0.01, 2.5
+STARTING_NEIGHBORS, STARTING_SIMILARITY = 60, (0.01, 0.4)
+LARGEST_STARTING_WEIGHT = 2.5
+LEVEL_DISTANCE = 0.8
 PREDICTION_ROWS = 1024  # their random features stay in the processor's cache
 
 
@@ -22,15 +24,15 @@ class Machine:
     """The kernel machine as a function of one flat vector of parameters."""
 
     def __init__(
-        self, n_inputs: int, log_prior: Floats, settings: KernelSettings, rng: Rng
+        self, weights: Floats, log_prior: Floats, settings: KernelSettings, rng: Rng
     ) -> None:
         self.device = find_device(settings.device)
-        widths = (n_inputs, *NETWORK_WIDTHS) if settings.network else (n_inputs,)
+        widths = (len(weights), *(NETWORK_WIDTHS if settings.network else ()))
         fourier = RandomFeatures.draw(widths[-1], settings.random_features, rng)
         self.frequencies, self.phases = map(self.tensor, (fourier.frequencies, fourier.phases))
         self.gain = COEFFICIENT_UNIT * fourier.amplitude
         parts = [
-            np.full(n_inputs, np.log(_starting_weight(n_inputs))),
+            np.log(weights),
             np.zeros((settings.random_features, len(log_prior))),
             log_prior,
         ]
@@ -65,13 +67,20 @@ class Machine:
         return torch.cat([self.logits(flat, rows) for rows in standard.split(PREDICTION_ROWS)])
 
 
-def _starting_weight(n_inputs: int) -> float:
+def starting_weights(standard: Floats) -> Floats:
     """Start narrow: descent widens a narrow kernel, but a wide one never sees fine structure.
 
-    Two standard normal states have a mean similarity of (1 + 4w²)^(-d/2). A network starts
-    with layers that roughly keep distances.
+    Two standard normal states have a mean similarity of (1 + 4w²)^(-d/2). Each row must still have
+    neighbours, and a discrete feature's adjacent levels must overlap, or no gradient could show
+    that a feature is irrelevant.
     """
-    return min(LARGEST_STARTING_WEIGHT, (STARTING_SIMILARITY ** (-2 / n_inputs) - 1) ** 0.5 / 2)
+    similarity = np.clip(STARTING_NEIGHBORS / len(standard), *STARTING_SIMILARITY)
+    narrow = (similarity ** (-2 / standard.shape[1]) - 1) ** 0.5 / 2
+    weights = np.full(standard.shape[1], min(narrow, LARGEST_STARTING_WEIGHT))
+    for position, column in enumerate(standard[:: len(standard) // 50_000 + 1].T):
+        if len(gaps := np.diff(np.unique(column))):
+            weights[position] = min(weights[position], LEVEL_DISTANCE / np.median(gaps))
+    return weights
 
 
 def find_device(name: str) -> torch.device:

@@ -20,7 +20,7 @@ def screening_sample(action: Ints, rng: Rng, n_rows: int = SAMPLE_ROWS) -> Ints:
 
 
 def forest_importance(standard: Floats, action: Ints, group: Ints, rng: Rng) -> Floats:
-    """Return the chi-squared gain of each column's splits in a random forest, on unseen groups of rows.
+    """Return the chi-squared gain of each column's splits in a random forest, on unseen groups.
 
     The usual importance scores a split on the rows that chose it. That rewards any column that
     tells patients apart, such as weight or a lab drawn once, because a patient's rows tend to

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.kernel.machine import Machine
+from dpcli.kernel.machine import Machine, starting_weights
 from dpcli.kernel.scores import action_shares, design_effect, share_between
 from dpcli.progress import stage
 from dpcli.settings.learn_kernel import KernelSettings
@@ -78,7 +78,8 @@ class _Loss:
         self.settings, self.rng, self.fitting = settings, rng, np.flatnonzero(~examples.held_out)
         share = action_shares(examples.action[self.fitting], examples.n_actions)
         emphasis = 1 / share / len(share) if settings.class_weights else np.ones(len(share))
-        self.machine = Machine(examples.standard.shape[1], np.log(share * emphasis), settings, rng)
+        start = starting_weights(examples.standard)
+        self.machine = Machine(start, np.log(share * emphasis), settings, rng)
         self.class_weight = self.machine.tensor(emphasis)
         self.inputs = self.machine.tensor(examples.standard)
         self.targets = torch.as_tensor(examples.action, device=self.machine.device)

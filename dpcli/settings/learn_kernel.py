@@ -25,7 +25,7 @@ class KernelSettings(FeatureSettings, SeededSettings):
         default=False, description="Give every action the same total weight in the loss."
     )
     sparsity: float = Field(
-        default=3.0,
+        default=2.5,
         ge=0,
         le=100,
         description="Strength of the penalty that shrinks the weights of irrelevant features.",
