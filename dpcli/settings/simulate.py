@@ -1,3 +1,5 @@
+"""The options of `simulate`."""
+
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -29,10 +31,13 @@ class WorldSettings(Settings):
     )
 
 
-class LogSettings(WorldSettings, SeededSettings):
+class SampleSettings(WorldSettings, SeededSettings):
     trajectories: int = Field(
-        default=1000, ge=1, le=MAX_TRAJECTORIES, description="Number of trajectories."
+        default=1000, ge=1, le=MAX_TRAJECTORIES, description="Trajectories to simulate."
     )
+
+
+class LogSettings(SampleSettings):
     horizon: int | None = Field(
         default=None,
         ge=1,

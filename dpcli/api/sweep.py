@@ -1,0 +1,220 @@
+"""`sweep`: how the decision points and the policy's value depend on δ, n and the method."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dpcli.api.evaluate import evaluate
+from dpcli.api.evaluate_rows import COLUMNS, Row, simulated_row
+from dpcli.api.find_dps import find_dps, training_precedents
+from dpcli.api.fit_q import fit_q
+from dpcli.api.learn_kernel import learn_kernel
+from dpcli.api.prepare import prepare
+from dpcli.api.recommend import policy_adviser
+from dpcli.api.simulate import simulate
+from dpcli.api.true_value import true_value
+from dpcli.data.artifacts import Archive, Table, provenance
+from dpcli.data.cohort import read_cohort
+from dpcli.errors import InputError
+from dpcli.kernel.similarity import Kernel
+from dpcli.parallel import map_blocks
+from dpcli.progress import note, silenced, stage
+from dpcli.settings import FeatureSettings, flag
+from dpcli.settings.evaluate import EvaluateSettings
+from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.fit_q import Method, PolicySettings
+from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.settings.prepare import PrepareSettings
+from dpcli.settings.simulate import SampleSettings, SimulateSettings, WorldSettings
+from dpcli.settings.sweep import SweepSettings
+from dpcli.simulators import hypotension
+from dpcli.simulators.worlds import make_world
+from dpcli.support.rule import choose_delta
+
+RADII = (4.0, 2.0, 1.0, 0.5, 0.25)
+IGNORE_SAFE_SETS = ("fqi", "bcq")
+CELL = {
+    "seed": pl.Int64,
+    "radius": pl.Float64,
+    "delta": pl.Float64,
+    "min_neighbors": pl.Int64,
+    "method": pl.String,
+    "share_decision_points": pl.Float64,
+    "share_unsupported": pl.Float64,
+}
+SCORES = (
+    *("estimator", "value", "value_lower", "value_upper", "usual_care_value"),
+    *("gain", "gain_lower", "gain_upper", "ess", "verdict"),
+)
+
+Support = tuple[float, int]  # δ and n
+Key = tuple[Method, Support | None]  # all that a policy depends on, within a seed
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """What the cells of one seed share."""
+
+    seed: int
+    table: Table
+    kernel: Archive
+
+
+def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None = None) -> Table:
+    """Return a row per seed, δ, n and method. `table` may be None with `settings.simulator`.
+
+    Each seed learns its own kernel unless one is given.
+    """
+    _check(table, settings)
+    if settings.simulator and settings.gamma is None:
+        gamma = make_world(settings.simulator, WorldSettings()).gamma
+        settings = settings.model_copy(update={"gamma": gamma})
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    rows = []
+    with stage("Learning the kernels"), silenced():
+        trials = map_blocks(_start, seeds, table, kernel, settings, title="Learning the kernels")
+    with stage("Sweeping each seed", len(trials)) as advance:
+        for trial in trials:
+            with silenced():
+                rows += _rows(trial, settings)
+            advance()
+    schema = CELL | {name: COLUMNS[name] for name in SCORES}
+    frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema)
+    _describe(frame, is_estimate=settings.simulator is None)
+    inputs = {role: given for role, given in (("table", table), ("kernel", kernel)) if given}
+    summary = {"n_seeds": settings.seeds, "n_cells": len(frame) // settings.seeds}
+    return Table(frame, **provenance("sweep", settings, inputs, step="sweep", summary=summary))
+
+
+def seed_means(frame: pl.DataFrame) -> pl.DataFrame:
+    """Average a sweep over its seeds, with the extremes of the value beside its mean."""
+    axis = "delta" if frame["radius"].has_nulls() else "radius"
+    return frame.group_by(axis, "min_neighbors", "method", maintain_order=True).agg(
+        pl.col("share_decision_points", "share_unsupported", "usual_care_value").mean(),
+        pl.col("value", "value_lower", "value_upper").mean(),
+        least=pl.col("value").min(),
+        most=pl.col("value").max(),
+    )
+
+
+def _check(table: Table | None, settings: SweepSettings) -> None:
+    if settings.seed + settings.seeds > 2**31:
+        raise InputError("--seed plus --seeds must stay below 2^31")
+    if table is None:
+        if settings.simulator is None:
+            raise InputError("give a transition table to sweep on, or --simulator")
+        return
+    if idle := [flag(name) for name in _given(settings, SampleSettings) if name != "seed"]:
+        raise InputError(f"with a table nothing is simulated, so leave out {', '.join(idle)}")
+    cohort = read_cohort(table)
+    cohort.require("action", "reward")
+    if settings.simulator is None and cohort.is_train.all():
+        raise InputError(
+            "the table has no test rows to estimate values on; run `dpcli prepare` to split it"
+        )
+
+
+def _given(settings: SweepSettings, group: type[Any]) -> dict[str, Any]:
+    return settings.model_dump(include=set(group.model_fields), exclude_defaults=True)
+
+
+def _start(
+    seed: int, table: Table | None, kernel: Archive | None, settings: SweepSettings
+) -> _Trial:
+    if table is None:
+        options = _given(settings, SampleSettings) | {"world": settings.simulator, "seed": seed}
+        table = simulate(SimulateSettings(**options))
+        if settings.simulator == "hypotension":
+            table = prepare(table, PrepareSettings(**hypotension.ROLES, test_share=0))
+    if kernel is None:
+        kernel = learn_kernel(table, KernelSettings(seed=seed, **_given(settings, FeatureSettings)))
+    return _Trial(seed, table, kernel)
+
+
+def _rows(trial: _Trial, settings: SweepSettings) -> list[Row]:
+    """Fit and score each distinct policy once, however many cells it stands in."""
+    grid = _grid(trial, settings)
+    methods = list(dict.fromkeys(settings.method))
+    supports = list(dict.fromkeys(support for _, support in grid))
+    owner: dict[Key, Support] = {}
+    for support, method in product(supports, methods):
+        owner.setdefault(_key(method, support, settings), support)
+    blocks = [(one, [key for key in owner if owner[key] == one]) for one in supports]
+    fitted = map_blocks(_fit, blocks, trial, settings, title="Fitting")
+    shares = dict(zip(supports, (found for found, _ in fitted), strict=True))
+    policies = {key: policy for _, some in fitted for key, policy in some.items()}
+    scores = dict(zip(policies, _score(list(policies.values()), trial, settings), strict=True))
+    return [
+        scores[_key(method, support, settings)]
+        | shares[support]
+        | {"seed": trial.seed, "radius": radius, "method": method}
+        for (radius, support), method in product(grid, methods)
+    ]
+
+
+def _grid(trial: _Trial, settings: SweepSettings) -> list[tuple[float | None, Support]]:
+    """Return each cell's multiple of the radius chosen from the data, if any, and its δ and n."""
+    grid: list[tuple[float | None, Support]] = []
+    for n in sorted(set(settings.min_neighbors)):
+        if settings.delta:
+            grid += [(None, (delta, n)) for delta in sorted(set(settings.delta))]
+            continue
+        chosen = _chosen_delta(trial, n)
+        grid += [(radius, (chosen ** (radius**2), n)) for radius in RADII]
+    return grid
+
+
+def _chosen_delta(trial: _Trial, min_neighbors: int) -> float:
+    train = read_cohort(trial.table).train
+    precedents = training_precedents(train, Kernel.from_json(trial.kernel.arrays))
+    return choose_delta(precedents, min_neighbors, np.random.default_rng(trial.seed))
+
+
+def _key(method: Method, support: Support, settings: SweepSettings) -> Key:
+    is_free = method in IGNORE_SAFE_SETS and settings.regressor != "kernel"
+    return method, None if is_free else support
+
+
+def _fit(
+    block: tuple[Support, list[Key]], trial: _Trial, settings: SweepSettings
+) -> tuple[Row, dict[Key, Archive]]:
+    (delta, n), keys = block
+    dps = find_dps(trial.table, trial.kernel, SupportSettings(delta=delta, min_neighbors=n))
+    shared = {"regressor": settings.regressor, "gamma": settings.gamma, "seed": trial.seed}
+    policies = {one: fit_q(dps, PolicySettings(method=one[0], **shared)) for one in keys}
+    return dps.header.summary["find_dps"], policies
+
+
+def _score(policies: list[Archive], trial: _Trial, settings: SweepSettings) -> list[Row]:
+    if settings.simulator:
+        return map_blocks(_truth, policies, trial.seed, len(policies), settings, title="Scoring")
+    named = {str(position): policy for position, policy in enumerate(policies)}
+    evaluation = evaluate(trial.table, named, EvaluateSettings(seed=trial.seed))
+    return evaluation.frame.filter("primary").to_dicts()
+
+
+def _truth(policy: Archive, seed: int, n_comparisons: int, settings: SweepSettings) -> Row:
+    assert settings.simulator
+    adviser = policy_adviser(policy)
+    truth = true_value(settings.simulator, adviser, policy, seed=seed, n_rollouts=settings.rollouts)
+    return simulated_row("", truth, n_comparisons)
+
+
+def _describe(frame: pl.DataFrame, *, is_estimate: bool) -> None:
+    means = seed_means(frame)
+    axis, kind = means.columns[0], "Estimated" if is_estimate else "True"
+    note(
+        f"{kind} values, as means over {frame['seed'].n_unique()} seeds; "
+        f"usual care has {means['usual_care_value'][0]:.3f}."
+    )
+    for (method,), cells in means.group_by("method", maintain_order=True):
+        best = cells.row(cells["value"].arg_max() or 0, named=True)
+        note(
+            f"{method}: from {min(cells['value']):.3f} to {best['value']:.3f}, the highest at "
+            f"{axis} {best[axis]:g} and --min-neighbors {best['min_neighbors']}."
+        )
+    if is_estimate:
+        note("The highest of many estimates is too high: confirm any choice on new patients.")
