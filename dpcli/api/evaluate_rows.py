@@ -87,10 +87,7 @@ def simulated_row(name: str, truth: "TrueValue", n_comparisons: int) -> Row:
 
 def _answer(value: Uncertain, gain: Uncertain, usual: float, possible: tuple[float, float]) -> Row:
     least, most = possible
-    values = value.within(least, most)
-    # The estimate stays value - usual; its bounds allow for the error in usual care's value too.
-    centre = Uncertain(gain.within(least - usual, most - usual)[0], gain.error, gain.freedom)
-    gains = centre.within(least - most, most - least)
+    values, gains = value.within(least, most), gain.within(least - usual, most - usual)
     names = ("value", "value_lower", "value_upper", "gain", "gain_lower", "gain_upper")
     return dict(zip(names, values + gains, strict=True)) | {"usual_care_value": usual}
 

@@ -20,8 +20,6 @@ from dpcli.evaluation.overlap import Overlap, measure_overlap
 from dpcli.evaluation.robustness import confounding_to_erase, without_each_patient
 from dpcli.evaluation.stays import Stays
 
-# An estimator that trusts one model has that model's error added: its distance from the doubly
-# robust estimator which corrects it.
 CORRECTED_BY = {"is": "dr", "pdis": "dr", "wis": "wdr", "fqe": PRIMARY}
 HOPELESS_ESS = 3.0
 HOPELESS_UNSEEN = 0.5
@@ -92,7 +90,13 @@ def verdict(gain: Uncertain, objection: str | None, n_comparisons: int) -> tuple
 def assess(baseline: Baseline, policy: PolicyModels) -> tuple[dict[str, Finding], Robustness]:
     models = baseline.models
     estimates = estimate_all(baseline.stays, policy, models.value, models.censoring)
-    findings = {name: _finding(baseline, policy, name, estimates) for name in estimates}
+    refits = estimate_all(baseline.stays, policy.refitted or policy, models.value, models.censoring)
+    findings = {
+        name: _finding(
+            baseline, policy, name, found, _model_variance(baseline, name, estimates, refits)
+        )
+        for name, found in estimates.items()
+    }
     for name in ("fqe", PRIMARY):  # these two lean on the Markov property
         objection = findings[name].objection or _markov_objection(baseline, policy, findings[name])
         findings[name] = replace(findings[name], objection=objection)
@@ -101,15 +105,37 @@ def assess(baseline: Baseline, policy: PolicyModels) -> tuple[dict[str, Finding]
     return findings, _robustness(baseline, policy, primary, findings[PRIMARY])
 
 
+def _model_variance(
+    baseline: Baseline,
+    name: str,
+    estimates: dict[str, Estimate | None],
+    refits: dict[str, Estimate | None],
+) -> float:
+    """Return the error of the fitted models that a sum over patients does not show.
+
+    Each patient also shapes the other folds' models, so the noise of those models counts once
+    more. An estimator that trusts a single model adds its distance from the one that corrects it.
+    """
+    found, refitted = estimates[name], refits[name]
+    if found is None or refitted is None:
+        return 0.0
+    noise = clustered_variance(found.influence - refitted.influence, baseline.stays.patient)
+    corrected = estimates.get(CORRECTED_BY.get(name, "")) or found
+    return noise + (found.value - corrected.value) ** 2
+
+
 def _finding(
-    baseline: Baseline, policy: PolicyModels, name: str, estimates: dict[str, Estimate | None]
+    baseline: Baseline,
+    policy: PolicyModels,
+    name: str,
+    found: Estimate | None,
+    model_variance: float,
 ) -> Finding:
-    stays, usual, found = baseline.stays, baseline.usual, estimates[name]
+    stays, usual = baseline.stays, baseline.usual
     found = found or replace(usual, weight=np.zeros(len(stays)))
     overlap = measure_overlap(stays, policy, found.weight, baseline.models.censoring)
-    corrected = estimates.get(CORRECTED_BY.get(name, "")) or found
     # Where the data are silent, the outcome model may be off by as much as returns vary.
-    model_variance = (found.value - corrected.value) ** 2 + (overlap.unseen * baseline.spread) ** 2
+    model_variance += (overlap.unseen * baseline.spread) ** 2
     if overlap.ess < min(HOPELESS_ESS, stays.n_patients) or overlap.unseen > HOPELESS_UNSEEN:
         model_variance += np.ptp(baseline.possible) ** 2
 
@@ -118,12 +144,15 @@ def _finding(
         variance += phantom_variance(stays, weight, baseline.surprise)
         return Uncertain(estimate, float(variance**0.5), max(overlap.ess - 1, 1.0))
 
-    value = uncertain(found.value, found.influence, found.weight)
+    possible = float(np.clip(found.value, *baseline.possible))
+    value = uncertain(possible, found.influence, found.weight)
     if not policy.advises.any():
-        value = replace(value, estimate=usual.value)
+        value = replace(value, estimate=baseline.usual_value)
         return Finding(value, Uncertain(0.0, 0.0), overlap, "it always defers to usual care")
     extra_weight = found.weight - usual.weight
-    gain = uncertain(found.value - usual.value, found.influence - usual.influence, extra_weight)
+    gain = uncertain(
+        possible - baseline.usual_value, found.influence - usual.influence, extra_weight
+    )
     objection = "not adjusted for confounding" if name == "observed" else overlap.problem()
     if not np.ptp(baseline.possible):
         objection = "every stay has the same return"

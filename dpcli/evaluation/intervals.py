@@ -25,9 +25,9 @@ class Uncertain:
         return float(self.error * stdtrit(self.freedom, 1 - ALPHA / 2 / n_comparisons))
 
     def within(self, least: float, most: float) -> tuple[float, float, float]:
-        """Return the estimate and its 95% interval, moved or cut to fit what is possible."""
-        centre = min(max(self.estimate, least), most)
-        return centre, max(centre - self.margin(), least), min(centre + self.margin(), most)
+        """Return the estimate and its 95% interval, cut to what is possible."""
+        margin = self.margin()
+        return self.estimate, max(self.estimate - margin, least), min(self.estimate + margin, most)
 
     def p_value(self, n_comparisons: int = 1) -> float:
         """Return the two-sided p-value against zero, with Bonferroni's correction."""
@@ -58,5 +58,5 @@ def phantom_variance(stays: Stays, weight: Floats, surprise: float) -> float:
     weight = weight[stays.logged & (weight > 0)]
     if not len(weight):
         return 0.0
-    typical = np.square(weight).sum() / weight.sum()
+    typical = (weight**3).sum() / np.square(weight).sum()  # of the rows that make the variance
     return float(PHANTOMS * (typical * surprise / stays.n_trajectories) ** 2)

@@ -8,7 +8,12 @@ from dpcli.arrays import Bools, Floats, Ints
 from dpcli.evaluation.markov import Memory, action_memory, outcome_memory
 from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother, design
 from dpcli.evaluation.stays import Stays
-from dpcli.evaluation.weights import censoring_weights, fit_state_weights, with_memory
+from dpcli.evaluation.weights import (
+    censoring_weights,
+    choose_memory,
+    fit_state_weights,
+    remembering,
+)
 from dpcli.learners.propensity import Propensity, action_probabilities, calibrated
 from dpcli.parallel import map_blocks
 
@@ -43,6 +48,8 @@ class PolicyModels:
     support: Floats  # see `Propensity`
     value: Floats
     state_weight: Floats  # how much more often the policy reaches this state than usual care
+    # The same from another fold's fit, to show how much depends on who was fitted on.
+    refitted: "PolicyModels | None" = None
 
 
 def fit_usual_care(stays: Stays, states: Floats, n_actions: int, seed: int) -> UsualCare:
@@ -161,9 +168,17 @@ def fit_policy(
     shared = (stays, predictors, usual.fold, usual.fold_values, advises, ratio, usual.seed)
     folds = list(range(len(usual.fold_values)))
     fits = map_blocks(_fit_policy_fold, folds, *shared, title="Modelling the policy's outcomes")
-    value, marginal = (np.choose(usual.fold, parts) for parts in zip(*fits, strict=True))
-    weight = with_memory(stays, marginal, ratio)
-    return PolicyModels(advises & stays.logged, ratio, estimated.support, value, weight)
+    assignments = (usual.fold, (usual.fold + 1) % len(folds))
+    values, marginals = (
+        [np.choose(a, parts) for a in assignments] for parts in zip(*fits, strict=True)
+    )
+    residual, is_markov = stays.residual(values[0]), not usual.outcome_memory.matters
+    memory = choose_memory(stays, marginals[0], ratio, residual, is_markov=is_markov)
+    weights = [remembering(stays, marginal, ratio, memory) for marginal in marginals]
+    common = (advises & stays.logged, ratio, estimated.support)
+    return PolicyModels(
+        *common, values[0], weights[0], PolicyModels(*common, values[1], weights[1])
+    )
 
 
 def _propensity(stays: Stays, usual: UsualCare, chosen: Bools, followed: Bools) -> Propensity:

@@ -11,10 +11,11 @@ from dpcli.learners.shrinkage import shrunk_means
 from dpcli.learners.trees import Forest, Growth, grow_tree, join
 
 N_TREES = 6
-N_DRAFT_TREES = 2
-MOST_ROWS_PER_TREE = 25_000
+N_DRAFT_TREES = 1
+MOST_ROWS_PER_TREE = 20_000
 FARTHEST = 5.0  # standard deviations: one outlier must not steer a linear model
 MIN_LEAF = 8
+LARGEST_MIN_LEAF = 250
 PRIOR_ROWS = (3.0, 12.0, 50.0, 200.0, 1000.0, 1e6)
 
 
@@ -77,36 +78,48 @@ class Smoother:
         penalty = np.r_[1e-6, np.full(rooted.shape[1] - 1, dilution * rooted.shape[1] / 4)]
         self.inverse = np.linalg.inv(rooted.T @ rooted + np.diag(penalty))
         missed = guide - self._line(guide)
-        self.forest = _grow(predictors.binned, self.rows, weight * missed, n_trees, rng)
+        held_out = np.flatnonzero(weight * ~train)
+        # A first deep tree shows how much detail there is to find, so the others can stop sooner.
+        trees = [_grow(predictors.binned, self.rows, weight * missed, MIN_LEAF, rng)]
+        self._plant(trees, missed, weight, held_out, dilution)
+        min_leaf = int(np.clip(self.prior / 16, MIN_LEAF, LARGEST_MIN_LEAF))
+        for _ in range(n_trees - 1):
+            trees.append(_grow(predictors.binned, self.rows, weight * missed, min_leaf, rng))
+        if n_trees > 1:
+            self._plant(trees, missed, weight, held_out, dilution)
+
+    def _plant(
+        self, trees: list[Forest], missed: Floats, weight: Floats, held_out: Ints, dilution: float
+    ) -> None:
+        self.forest = join(trees)
         self.cells = self.forest.cells(self.matrix)
-        self.mass = self._sums(np.ones(len(guide)))[:, 0]
-        sums, checked = self._sums(missed), weight * ~train
+        self.mass = self._sums(np.ones(len(missed)))[:, 0]
+        sums, cells = self._sums(missed), self.cells[held_out]
         errors = [
-            checked @ np.square(missed - self._leaves(sums, dilution * prior))
-            for prior in PRIOR_ROWS
+            weight[held_out] @ np.square(missed[held_out] - self._leaves(cells, sums, dilution * k))
+            for k in PRIOR_ROWS
         ]
         self.prior = dilution * PRIOR_ROWS[np.argmin(errors)]
 
     def __call__(self, target: Floats) -> Floats:
         """Return every node's fitted value."""
         line = self._line(target)
-        return line + self._leaves(self._sums(target - line), self.prior)
+        return line + self._leaves(self.cells, self._sums(target - line), self.prior)
 
     def _sums(self, values: Floats) -> Floats:
         weighted = (self.weight * values)[self.rows]
         return cell_sums(self.cells, self.forest.n_cells, self.rows, weighted)
 
-    def _leaves(self, sums: Floats, prior: float) -> Floats:
+    def _leaves(self, cells: Ints, sums: Floats, prior: float) -> Floats:
         means = shrunk_means(self.forest, sums, self.mass, prior)
-        return look_up(self.cells, means / len(self.forest.roots))[:, 0]
+        return look_up(cells, means / len(self.forest.roots))[:, 0]
 
     def _line(self, target: Floats) -> Floats:
         coefficients = self.inverse @ ((self.weight * target).astype(np.float32) @ self.matrix)
         return self.matrix @ coefficients.astype(np.float32)
 
 
-def _grow(binned: Binned, rows: Ints, target: Floats, n_trees: int, rng: Rng) -> Forest:
-    growth = Growth(min_leaf=MIN_LEAF, feature_share=0.35)
+def _grow(binned: Binned, rows: Ints, target: Floats, min_leaf: int, rng: Rng) -> Forest:
     size = min(MOST_ROWS_PER_TREE, -(-len(rows) // 2))
-    samples = (np.sort(rng.choice(rows, size, replace=False)) for _ in range(n_trees))
-    return join([grow_tree(binned, drawn, target[drawn], None, growth, rng) for drawn in samples])
+    drawn = np.sort(rng.choice(rows, size, replace=False))
+    return grow_tree(binned, drawn, target[drawn], None, Growth(min_leaf, feature_share=0.35), rng)

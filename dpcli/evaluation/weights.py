@@ -3,15 +3,21 @@
 import numpy as np
 
 from dpcli.arrays import Bools, Floats, Rng
+from dpcli.evaluation.intervals import clustered_variance, phantom_variance
 from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother
 from dpcli.evaluation.stays import Stays
 
 MOST_SWEEPS = 40
 TOLERANCE = 0.004
-MEMORIES = (1.0, 0.95, 0.9, 0.75, 0.5)
-MEMORY_COST = 2.0  # the variance that memory may cost, as a factor
+MEMORIES = (0.0, 0.5, 0.75, 0.9, 0.95, 1.0)
+# The variance that memory may cost, as a factor. It is worth more where the state is incomplete.
+MEMORY_COST = 2.0
+MEMORY_COST_IF_NOT_MARKOV = 8.0
+CONTRADICTION = 3.0  # standard errors
+LARGEST_WEIGHT = 1e9
 PRIOR_ROWS = 10.0
 LARGEST_CENSORING_STEP = 10.0
+LARGEST_CENSORING_SPREAD = 3.0  # a stay's weight over its step's mean
 
 
 def fit_state_weights(
@@ -26,15 +32,15 @@ def fit_state_weights(
     later = stays.logged & ~stays.is_first
     if not later[train].any():
         return weight
-    memory = _affordable_memory(stays, weight, ratio)
+    memory = _affordable_memory(stays, weight, ratio, MEMORY_COST)
     # The forest is regrown once the weights have taken shape.
     for n_trees, n_sweeps in ((N_DRAFT_TREES, 3), (N_TREES, MOST_SWEEPS)):
-        inflow = stays.preceding(_remembering(stays, weight, ratio, memory) * ratio, 1.0)
+        inflow = stays.preceding(remembering(stays, weight, ratio, memory) * ratio, 1.0)
         smoother = Smoother(predictors, later * 1.0, train, inflow, rng, n_trees)
         # Where chance makes the ratios average above 1, a state that leads to itself would breed.
         balanced = ratio / smoother(ratio).clip(0.5)
         for _ in range(min(n_sweeps, stays.horizon - 1)):
-            inflow = stays.preceding(_remembering(stays, weight, balanced, memory) * balanced, 1.0)
+            inflow = stays.preceding(remembering(stays, weight, balanced, memory) * balanced, 1.0)
             fitted = np.where(stays.is_first, 1.0, smoother(inflow).clip(0, np.sqrt(train.sum())))
             previous, weight = weight, _conserved(stays, fitted, ratio, train)
             if np.abs(weight - previous).mean() < TOLERANCE:
@@ -64,30 +70,57 @@ def _conserved(stays: Stays, weight: Floats, ratio: Floats, rows: Bools) -> Floa
     return weight * scale[stays.step]
 
 
-def with_memory(stays: Stays, marginal: Floats, ratio: Floats) -> Floats:
-    """Blend each stay's own ratios back into the marginal weights, as far as is cheap.
+def remembering(stays: Stays, marginal: Floats, ratio: Floats, memory: float) -> Floats:
+    """Return w[t] = memory · w[t-1] ρ[t-1] + (1 - memory) · marginal[t], from w[0] = 1.
 
-    Its own ratios need no model and no Markov property. The choice looks at no outcome.
+    A stay's own ratios need no model and no Markov property, but their variance compounds.
     """
-    return _remembering(stays, marginal, ratio, _affordable_memory(stays, marginal, ratio))
-
-
-def _remembering(stays: Stays, marginal: Floats, ratio: Floats, memory: float) -> Floats:
-    """Return w[t] = memory · w[t-1] ρ[t-1] + (1 - memory) · marginal[t], from w[0] = 1."""
     if not memory:
         return marginal
     offset = np.where(stays.is_first, 1.0, (1 - memory) * marginal)
-    return stays.forward(offset, memory * stays.preceding(ratio, 0.0))
+    with np.errstate(over="ignore", invalid="ignore"):
+        weight = stays.forward(offset, memory * stays.preceding(ratio, 0.0))
+    return np.fmin(weight, LARGEST_WEIGHT)
 
 
-def _affordable_memory(stays: Stays, marginal: Floats, ratio: Floats) -> float:
-    least = effective_share((marginal * ratio)[stays.logged]) / MEMORY_COST
-    for memory in MEMORIES:
-        with np.errstate(over="ignore", invalid="ignore"):  # an overflow is simply unaffordable
-            weight = (_remembering(stays, marginal, ratio, memory) * ratio)[stays.logged]
-            if effective_share(weight) >= least:
-                return memory
-    return 0.0
+def choose_memory(
+    stays: Stays, marginal: Floats, ratio: Floats, residual: Floats, *, is_markov: bool
+) -> float:
+    """Take as much memory as is cheap, and more for as long as more would contradict the estimate.
+
+    That is Lepski's method. It catches effects that the state does not carry from row to row.
+    """
+    cost = MEMORY_COST if is_markov else MEMORY_COST_IF_NOT_MARKOV
+    cheap = _affordable_memory(stays, marginal, ratio, cost)
+    memories = [memory for memory in MEMORIES if memory >= cheap]
+    weights = [remembering(stays, marginal, ratio, memory) * ratio for memory in memories]
+    surprise = float(np.quantile(np.abs(stays.totals(residual)), 0.99))
+
+    def contradicts(extra: Floats) -> bool:
+        scores = stays.totals(extra * residual)
+        variance = clustered_variance(scores, stays.patient)
+        variance += phantom_variance(stays, extra, surprise)
+        return bool(scores.mean() ** 2 > CONTRADICTION**2 * variance)
+
+    for position, memory in enumerate(memories[:-1]):
+        if not any(contradicts(later - weights[position]) for later in weights[position + 1 :]):
+            # A bias that has been exposed lingers just below significance, so go one further.
+            return memories[position + 1] if position else memory
+    return memories[-1]
+
+
+def _affordable_memory(stays: Stays, marginal: Floats, ratio: Floats, cost: float) -> float:
+    def variance(memory: float) -> float:
+        # Cubes rather than squares, because a sample understates the squares of a heavy tail.
+        extra = np.abs(remembering(stays, marginal, ratio, memory) * ratio - 1)[stays.logged]
+        return float((extra * extra * extra).mean() ** (2 / 3))
+
+    most, chosen = cost * variance(0.0), 0.0
+    for memory in MEMORIES[1:]:
+        if variance(memory) > most:
+            break
+        chosen = memory
+    return chosen
 
 
 def effective_share(weight: Floats) -> float:
@@ -102,7 +135,7 @@ def censoring_weights(stays: Stays, cut_risk: Floats) -> Floats:
     """Return the inverse probability that each node's stay had not been cut off before it.
 
     `cut_risk` is the fitted chance that a continuing stay is cut off after the node. At each step
-    the stays still observed take over exactly the weight of those lost, within a limit.
+    the stays still observed take over the weight of those lost, trimmed so that none dominates.
     """
     weight = np.ones(len(stays))
     if not stays.is_cut_off.any():
@@ -113,7 +146,8 @@ def censoring_weights(stays: Stays, cut_risk: Floats) -> Floats:
         lost = stays.is_cut_off[nodes]
         if lost.any() and not lost.all():
             kept = nodes[~lost]
-            odds = 1 / (1 - cut_risk[kept - 1].clip(1e-3, 0.9)) - 1
-            share = weight[nodes[lost]].sum() * odds / (weight[kept] * odds).sum()
-            weight[kept] *= (1 + share).clip(max=LARGEST_CENSORING_STEP)
+            total = min(weight[nodes].sum(), LARGEST_CENSORING_STEP * weight[kept].sum())
+            share = weight[kept] / (1 - cut_risk[kept - 1].clip(0, 0.9))
+            share = share.clip(max=LARGEST_CENSORING_SPREAD * share.mean())
+            weight[kept] = total * share / share.sum()
     return weight

@@ -1,6 +1,7 @@
 """How likely usual care was to act as a policy advises, from models that never saw the patient."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy.optimize import isotonic_regression, minimize
@@ -10,11 +11,11 @@ from dpcli.arrays import Bools, Floats, Ints
 from dpcli.learners.bins import Binned
 from dpcli.learners.cells import cell_sums, look_up
 from dpcli.learners.shrinkage import shrunk_means
-from dpcli.learners.trees import Growth, grow_tree, join
+from dpcli.learners.trees import Forest, Growth, grow_tree, join
 from dpcli.parallel import map_blocks
 
-MOST_ROWS_PER_FIT = 30_000
-N_TREES = 8
+MOST_ROWS_PER_FIT = 25_000
+N_TREES = 6  # per fold
 GROWTH = Growth(min_leaf=5, feature_share=0.3, level=0.0, choice=1.0)
 # Light shrinkage keeps sharp protocols and repeated states; heavy shrinkage suits gradual habits.
 PRIOR_ROWS = (5.0, 100.0)
@@ -39,35 +40,53 @@ def action_probabilities(
     `states` are standardised and start with a constant. Only `logged` rows are fitted on.
     """
     folds = np.unique(fold).tolist()
-    shared = (states, binned, action, fold, logged, seed)
-    parts = map_blocks(_predict_fold, folds, *shared, title="Modelling usual care's actions")
+    # A tree grown on half of the folds serves each of the others.
+    halves = list(combinations(folds, len(folds) // 2))
+    halves *= -(-N_TREES // sum(folds[0] not in half for half in halves))
+    shared = (binned, action, fold, logged, seed)
+    trees = map_blocks(_grow_on, list(enumerate(halves)), *shared, title="Growing action trees")
+    usable = [
+        (held_out, join([t for t, half in zip(trees, halves, strict=True) if held_out not in half]))
+        for held_out in folds
+    ]
+    parts = map_blocks(
+        _predict_fold, usable, states, action, fold, logged, title="Modelling usual care's actions"
+    )
     stacked = np.empty((len(parts[0]), len(states), action.max() + 1), np.float32)
     for held_out, part in zip(folds, parts, strict=True):
         stacked[:, fold == held_out] = part
     return stacked
 
 
-def _predict_fold(
-    held_out: int,
-    states: Floats,
+def _grow_on(
+    block: tuple[int, tuple[int, ...]],
     binned: Binned,
     action: Ints,
     fold: Ints,
     logged: Bools,
     seed: int,
+) -> Forest:
+    number, half = block
+    rng = np.random.default_rng([seed, number, 3])
+    rows = np.sort(
+        rng.permutation(np.flatnonzero(logged & np.isin(fold, half)))[:MOST_ROWS_PER_FIT]
+    )
+    return grow_tree(binned, rows, np.zeros(len(rows)), action[rows], GROWTH, rng)
+
+
+def _predict_fold(
+    block: tuple[int, Forest], states: Floats, action: Ints, fold: Ints, logged: Bools
 ) -> list[Floats]:
-    rng = np.random.default_rng([seed, held_out])
+    held_out, forest = block
     train, test = np.flatnonzero(logged & (fold != held_out)), np.flatnonzero(fold == held_out)
     n_actions = int(action.max()) + 1
-    drawn = np.sort(rng.permutation(train)[:MOST_ROWS_PER_FIT])
+    # At random, because a stride could pick the same step of every stay.
+    drawn = np.sort(np.random.default_rng(held_out).permutation(train)[:MOST_ROWS_PER_FIT])
     linear = softmax(states[test] @ _fit_logit(states[drawn], action[drawn], n_actions), axis=1)
-    size = min(MOST_ROWS_PER_FIT, -(-len(train) * 2 // 3))
-    samples = (np.sort(rng.choice(train, size, replace=False)) for _ in range(N_TREES))
-    forest = join([grow_tree(binned, s, np.zeros(size), action[s], GROWTH, rng) for s in samples])
     cells = forest.cells(states)
     counts = cell_sums(cells, forest.n_cells, train, None, action[train], n_actions)
     shares = (shrunk_means(forest, counts, counts.sum(axis=1), prior) for prior in PRIOR_ROWS)
-    return [linear, *(look_up(cells[test], table) / N_TREES for table in shares)]
+    return [linear, *(look_up(cells[test], table) / len(forest.roots) for table in shares)]
 
 
 def _fit_logit(states: Floats, action: Ints, n_actions: int) -> Floats:
@@ -117,9 +136,11 @@ def calibrated(candidates: Floats, followed: Bools, fitted_on: Bools, floor: flo
     before = np.cumsum(n_followed) - n_followed
     in_bin = (before * n_bins // n_followed.sum()).astype(int).clip(max=n_bins - 1)
     in_bin = np.unique(in_bin, return_inverse=True)[1]
-    weights = np.bincount(in_bin, n_followed / levels.clip(floor))
+    # The few largest weights are mostly the models' noise, so they are cut down to the next.
+    least = max(floor, levels[np.searchsorted(np.cumsum(n_followed), n_followed.sum() ** 0.5 / 4)])
+    weights = np.bincount(in_bin, n_followed / levels.clip(least))
     scale = weights / np.bincount(in_bin, n_rows * support)
-    probability = (blend.clip(floor) * np.interp(blend, levels, scale[in_bin])).clip(floor, 1)
+    probability = (blend.clip(least) * np.interp(blend, levels, scale[in_bin])).clip(floor, 1)
     return Propensity(probability, np.interp(blend, levels, support))
 
 
