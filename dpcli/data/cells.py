@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from dpcli.data.columns import is_numeric, is_usable
+from dpcli.data.columns import as_text, is_numeric, is_usable
 
 # "None" is absent on purpose: it is a good label for an action or a category.
 MISSING = ("", "na", "n/a", "<na>", "nan", "nat", "null", "(null)", "[null]", "\\n", ".")
@@ -57,7 +57,7 @@ def unread_cells(text: pl.Series, numbers: pl.Series) -> pl.Series:
 def as_numbers(column: pl.Series) -> pl.Series:
     """Return floats, with null for whatever is not a believable number."""
     if not is_numeric(column):
-        column = parse_numbers(column.cast(pl.String))
+        column = parse_numbers(as_text(column))
     if column.dtype != pl.Float32:
         column = column.cast(pl.Float64)
     usable = is_usable(column)

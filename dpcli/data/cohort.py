@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.artifacts import TRANSITION_KINDS, Table
+from dpcli.data.cells import as_numbers
 from dpcli.data.columns import (
     MAX_ROWS,
     NEXT_PREFIX,
@@ -129,7 +130,7 @@ class Cohort:
         patient = id_codes(self.column("patient_id")) if "patient_id" in self else self.trajectory
         reward = np.zeros(len(self))
         if "reward" in self:
-            reward = self.column("reward").cast(pl.Float64, strict=False).to_numpy()
+            reward = as_numbers(self.column("reward")).cast(pl.Float64).to_numpy()
         next_state = np.where(is_last, NO_STATE, np.arange(1, len(self) + 1))
         explicit = self._has_own_next_state(is_last) & ~terminal
         next_state[explicit] = len(self) + np.arange(explicit.sum())
@@ -138,7 +139,7 @@ class Cohort:
             patient=patient,
             action=self.action_codes(self.labels),
             n_actions=len(self.labels),
-            reward=np.where(np.isfinite(reward), reward, 0.0),
+            reward=np.nan_to_num(reward),
             terminal=terminal,
             next_state=next_state,
         )
@@ -149,7 +150,7 @@ class Cohort:
         for name in self._names:
             if name.startswith(NEXT_PREFIX) and name.removeprefix(NEXT_PREFIX) in self:
                 stated, following = (
-                    self.column(n).cast(pl.Float64, strict=False).to_numpy()
+                    as_numbers(self.column(n)).to_numpy()
                     for n in (name, name.removeprefix(NEXT_PREFIX))
                 )
                 differs |= ~np.isnan(stated) & (is_last | (stated != np.roll(following, -1)))
@@ -236,7 +237,7 @@ def _check_groups(cohort: Cohort, continues: Bools) -> None:
         raise InputError(f"column 'patient_id' changes within a trajectory in {n_changes} rows")
     if "split" not in cohort:
         return
-    if n_other := (~cohort.column("split").cast(pl.String).is_in(["train", "test"])).sum():
+    if n_other := (~as_text(cohort.column("split")).is_in(["train", "test"])).sum():
         raise InputError(f"column 'split' is neither 'train' nor 'test' in {n_other} rows")
     on_side = [np.bincount(patient, side) > 0 for side in (cohort.is_train, ~cohort.is_train)]
     if n_both := (on_side[0] & on_side[1]).sum():

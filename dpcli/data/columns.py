@@ -56,7 +56,12 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         raise InputError(f"column {column.name!r} holds lists or records, not single values")
     if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
+        try:  # older Parquet writers do not mark their text as text
+            return column.cast(pl.String)
+        except pl.exceptions.ComputeError:
+            return column.bin.encode("hex")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
     if column.dtype.is_float() or column.dtype.is_decimal():
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return column.cast(pl.String).str.replace(r"\.0+$", "")
@@ -91,6 +96,12 @@ def require_numbers(column: pl.Series, remedy: str) -> None:
             f"column {column.name!r} is missing, not finite or absurdly large in {n_bad} of "
             f"{len(column)} rows; {remedy}"
         )
+
+
+def require_plain_names(names: Iterable[str]) -> None:
+    """Refuse the names that polars would take for patterns."""
+    if patterns := [n for n in names if n == "*" or (n.startswith("^") and n.endswith("$"))]:
+        raise InputError(f"a column may not be named {quoted(patterns)}; rename it")
 
 
 def require_complete(column: pl.Series) -> None:

@@ -11,7 +11,7 @@ from itertools import islice
 
 import polars as pl
 
-from dpcli.data.columns import quoted
+from dpcli.data.columns import quoted, require_plain_names
 from dpcli.data.decimals import with_decimal_points
 from dpcli.errors import InputError
 from dpcli.settings.prepare import ReadingSettings
@@ -78,6 +78,7 @@ def _find_layout(sample: str, name: str) -> _Layout:
     layout = max(layouts, key=lambda layout: (round(layout.agreement, 1), len(layout.names)))
     if repeated := [column for column, n in Counter(layout.names).items() if column and n > 1]:
         raise InputError(f"{name} has several columns named {quoted(repeated)}; rename them")
+    require_plain_names(layout.names)
     return layout
 
 

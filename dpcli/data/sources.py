@@ -10,7 +10,7 @@ import polars as pl
 from dpcli.data import storage
 from dpcli.data.artifacts import TRANSITION_KINDS, Header, Table
 from dpcli.data.cells import as_ids, as_labels, parse_numbers, tidy, unread_cells
-from dpcli.data.columns import ADDED_BY_STEPS, ROLES, find_name
+from dpcli.data.columns import ADDED_BY_STEPS, ROLES, as_text, find_name, require_plain_names
 from dpcli.data.delimited import parse_delimited
 from dpcli.data.times import as_times
 from dpcli.errors import InputError
@@ -49,8 +49,10 @@ def read_extract(source: str | os.PathLike[str], settings: ReadingSettings | Non
 
 def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
     """Undo what other tools add: an index column, dictionaries, and odd spellings of names."""
+    require_plain_names(name.strip() for name in frame.columns)
     frame = frame.drop(pl.selectors.matches(r"^__index_level_\d+__$"))
     frame = frame.cast({pl.selectors.categorical() | pl.selectors.enum(): pl.String})
+    frame = frame.with_columns(as_text(column) for column in frame if column.dtype == pl.Binary)
     names = {name: name.strip() for name in frame.columns}
     for reserved in ROLES + ADDED_BY_STEPS:
         if spelling := find_name(reserved, names):

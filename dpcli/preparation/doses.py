@@ -12,7 +12,7 @@ import polars as pl
 
 from dpcli.arrays import Floats, Ints
 from dpcli.data.cells import as_numbers, parse_numbers, tidy, unread_cells
-from dpcli.data.columns import MAX_ACTIONS, find_name, is_numeric, require_at_most
+from dpcli.data.columns import MAX_ACTIONS, as_text, find_name, is_numeric, require_at_most
 from dpcli.data.ranges import Range
 from dpcli.errors import InputError
 from dpcli.preparation.extract import Extract
@@ -47,7 +47,7 @@ class Dose:
 def read_amounts(column: pl.Series, missing_dose: str | None) -> Floats:
     """Return the doses, with NaN where one is unknown: empty, negative or not a number."""
     if not is_numeric(column):
-        text = tidy(column.cast(pl.String)).str.replace(f"(?i)^{NO_TREATMENT}$", "0")
+        text = tidy(as_text(column)).str.replace(f"(?i)^{NO_TREATMENT}$", "0")
         column = parse_numbers(text)
         unread = unread_cells(text, column)
         if len(unread) > column.count() or unread.str.contains(r"\d").any():

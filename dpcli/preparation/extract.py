@@ -105,7 +105,7 @@ def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
     if "split" not in extract:
         patients = extract.roles["patient_id" if settings.patient else "trajectory_id"]
         return extract.with_roles(split_sides(patients, settings.test_share, settings.seed))
-    side = tidy(extract.column("split").cast(pl.String)).str.to_lowercase()
+    side = tidy(as_text(extract.column("split"))).str.to_lowercase()
     extract = extract.with_roles(side)
     read_cohort(extract.cohort.table)  # the user's own split must not divide a patient
     return extract
