@@ -13,6 +13,7 @@ from dpcli.api.recommend import recommend
 from dpcli.api.report import report as render_report  # `dpcli.report` is a package
 from dpcli.api.run import run
 from dpcli.api.simulate import simulate
+from dpcli.api.sweep import sweep
 from dpcli.data.artifacts import Archive, Table
 from dpcli.data.sources import read_extract, read_table
 from dpcli.data.storage import read, read_archive, write
@@ -31,6 +32,7 @@ from dpcli.settings.recommend import RecommendSettings
 from dpcli.settings.report import ReportSettings
 from dpcli.settings.run import RunSettings
 from dpcli.settings.simulate import SimulateSettings
+from dpcli.settings.sweep import SweepSettings
 
 __all__ = [
     "Archive",
@@ -48,6 +50,7 @@ __all__ = [
     "RunSettings",
     "SimulateSettings",
     "SupportSettings",
+    "SweepSettings",
     "Table",
     "cluster",
     "compress",
@@ -70,6 +73,7 @@ __all__ = [
     "require_verdict",
     "run",
     "simulate",
+    "sweep",
     "visit_table",
     "workers",
     "write",

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import pickle
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -83,11 +84,11 @@ class Scheduler:
         return result
 
     def _wait(self, future: Any) -> Any:
-        while True:
-            try:
-                return future.result(timeout=5 * POLL_SECONDS)
-            except TimeoutError:
-                self._workers()  # Dask itself would wait for ever on an empty cluster
+        done = threading.Event()  # Dask's own timeout can lose a result that arrives just then
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(5 * POLL_SECONDS):
+            self._workers()  # Dask itself would wait for ever on an empty cluster
+        return future.result()
 
     def _workers(self) -> dict[str, int]:
         """Return each worker's number of threads, after waiting for there to be one."""

@@ -96,10 +96,12 @@ def as_typer_command(name: str) -> Callable[..., None]:
 
 def _apply_config(context: typer.Context, source: Path | None) -> Path | None:
     if source is not None:
-        names = [command.replace("-", "_") for command in COMMANDS]
-        options = {name: load(name).parameters.keys() - {"config"} for name in names}
-        context.obj = read_config(source, options)
-        name = str(context.info_name).replace("-", "_")
+        name, *others = (
+            command.replace("-", "_") for command in (str(context.info_name), *COMMANDS)
+        )
+        context.obj = read_config(
+            source, [name, *others], lambda command: load(command).parameters.keys() - {"config"}
+        )
         context.default_map = _configured(context, name)
         if name == "run":
             for key, step in FILES_OF_STEPS.items():

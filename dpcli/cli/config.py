@@ -1,6 +1,6 @@
 """Options from a TOML file: top-level keys for every command, and a section for each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -23,8 +23,13 @@ class Config:
         return self.everywhere | {k: v for section in sections for k, v in section.items()}
 
 
-def read_config(source: Path, options: Mapping[str, Collection[str]]) -> Config:
-    """Read the file, refusing any section or key that is not among the commands' `options`."""
+def read_config(
+    source: Path, commands: Collection[str], options: Callable[[str], Collection[str]]
+) -> Config:
+    """Read the file, refusing a section that is no command and a key that is no option.
+
+    Listing a command's `options` imports it, so no more commands are asked than need be.
+    """
     stored = _with_underscores(read_toml(source), source)
     everywhere = {key: value for key, value in stored.items() if not isinstance(value, dict)}
     sections = {
@@ -32,10 +37,14 @@ def read_config(source: Path, options: Mapping[str, Collection[str]]) -> Config:
         for name, section in stored.items()
         if isinstance(section, dict)
     }
-    problems = _unknown("section", sections, options)
-    problems += _unknown("key", everywhere, {name for names in options.values() for name in names})
-    for name in sorted(sections.keys() & options.keys()):
-        problems += _unknown(f"[{name.replace('_', '-')}] key", sections[name], options[name])
+    problems = _unknown("section", sections, commands)
+    known: set[str] = set()
+    for command in commands:
+        if not everywhere.keys() <= known:
+            known.update(options(command))
+    problems += _unknown("key", everywhere, known)
+    for name in sorted(sections.keys() & set(commands)):
+        problems += _unknown(f"[{name.replace('_', '-')}] key", sections[name], options(name))
     if problems:
         raise InputError(f"{source}: {'; '.join(problems)}")
     return Config(everywhere, sections)

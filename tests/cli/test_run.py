@@ -1,0 +1,129 @@
+import os
+import shlex
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from dpcli.data import storage
+from dpcli.data.folder import FILES
+
+SAMPLES = Path(__file__).parents[2] / "sample_data"
+RUN = "run hypotension.csv --config dpcli.toml -o out"
+
+
+@pytest.fixture
+def out(demo, tmp_path):
+    """A copy of the demo's finished folder, beside its inputs."""
+    for name in ("hypotension.csv", "dpcli.toml"):
+        shutil.copy(SAMPLES / name, tmp_path)
+    return shutil.copytree(demo, tmp_path / "out")
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+
+
+def steps_run(log):
+    return [line[1:-1] for line in log.splitlines() if line.startswith("[") and line.endswith("]")]
+
+
+def test_the_demo_finds_the_gain_that_its_world_holds(demo):
+    assert tuple(contents(demo)) == FILES
+    primary = pl.read_parquet(demo / "evaluation.parquet").filter("primary")
+    assert primary.select("policy", "verdict").rows() == [("policy", "better")]
+
+
+def test_an_unchanged_run_touches_nothing_whatever_the_dates(call, out, tmp_path):
+    (tmp_path / "hypotension.csv").touch()
+    before = {path: path.stat().st_mtime_ns for path in out.iterdir()}
+    assert steps_run(call(RUN).stderr) == []
+    assert {path: path.stat().st_mtime_ns for path in out.iterdir()} == before
+
+
+def test_a_failure_midway_leaves_the_earlier_result_whole(call, out, demo):
+    log = call(f"{RUN} --clusters 2 --drop 9 --horizon 2", status=2).stderr
+    assert steps_run(log) == ["evaluate", "cluster"]
+    assert contents(out) == contents(demo)
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(call, out, demo, tmp_path):
+    for name in FILES[6:]:
+        (out / name).unlink()
+    command = [sys.executable, "-m", "dpcli", *RUN.split()]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
+        assert "[plan]\n" in job.stderr
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+    assert "report.html" not in contents(out)
+    assert "compress" not in steps_run(call(RUN).stderr)
+    assert contents(out) == contents(demo)
+
+
+def test_a_prepared_table_is_used_as_it_is(call, out, demo):
+    assert steps_run(call("run out/cohort.parquet --config dpcli.toml -o out").stderr) == []
+    assert contents(out) == contents(demo)
+    assert "--bins cannot apply" in call("run out/cohort.parquet --bins 2 -o x", status=2).stderr
+
+
+def test_changes_repeat_only_their_steps_and_a_gate_comes_last(call, out, demo, tmp_path):
+    (tmp_path / "experts.toml").write_text("[rewards]\ndead = -2.0")
+    with (tmp_path / "dpcli.toml").open("a") as config:
+        config.write('[plan]\nmin_patients = 30\noverrides = "experts.toml"\noutput = "elsewhere"')
+    # Hardly a stay ends within one step, so there is nothing to gain.
+    command = f"{RUN} --require better --horizon 1"
+    assert steps_run(call(command, status=3).stderr) == ["evaluate", "plan", "report"]
+    changed = [name for name, payload in contents(demo).items() if contents(out)[name] != payload]
+    assert changed == ["evaluation.parquet", "plan.npz", "report.html"]
+    header = storage.read(out / "plan.npz").header
+    assert header.settings["min_patients"] == 30
+    assert header.summary["plan"]["end_rewards"]["dead"] == -2
+    assert steps_run(call(command, status=3).stderr) == []
+
+
+def test_kept_files_are_closed_when_the_extract_is(call, out, tmp_path):
+    (tmp_path / "hypotension.csv").chmod(0o600)
+    call(RUN)
+    for name in ("cohort.parquet", "dps.parquet", "policy.npz", "clusters.parquet"):
+        assert stat.S_IMODE((out / name).stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("out/dps.parquet -o out", "also an input"),
+        ("out/cohort.parquet -o -", "is a folder"),
+        ("out/cohort.parquet -o dpcli.toml", "is a folder"),
+        ("out/policy.npz -o out", "is a policy file"),
+        ("out/cohort.parquet -o out --learning-rate 0.1", "[learn-kernel] or [fit-q]"),
+        ("hypotension.csv -o out --id stay_id --dose fluid_ml --exclude died", "'reward'"),
+    ],
+)
+def test_a_hopeless_run_is_refused_before_any_fitting(call, out, demo, arguments, message):
+    log = call(f"run {arguments}", status=2).stderr
+    assert message in log and "learn-kernel" not in steps_run(log)
+    assert contents(out) == contents(demo)
+
+
+def test_the_sample_makefile_gives_the_bytes_of_run_as_cron_would_start_it(demo, tmp_path):
+    """Single commands, two at a time, with no terminal, no environment and no usable home."""
+    variables = [f"DPCLI={shlex.quote(sys.executable)} -m dpcli --jobs 3", f"OUT={tmp_path}"]
+    # These choose among arithmetic routines, as the processor would.
+    machine = {
+        k: os.environ[k] for k in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if k in os.environ
+    }
+    done = subprocess.run(
+        [shutil.which("make"), "--silent", "-j2", *variables],
+        cwd=SAMPLES,
+        env={"PATH": os.defpath, "HOME": os.devnull, "PYTHONPATH": SAMPLES.parent, **machine},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        start_new_session=True,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    assert [name for name in FILES if contents(tmp_path)[name] != contents(demo)[name]] == []
