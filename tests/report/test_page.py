@@ -158,8 +158,11 @@ def test_a_misspelt_name_is_refused(artifacts):
         report([artifacts["clusters"]], ReportSettings(box_plot=["mpa"]))
 
 
-def test_the_command_on_a_folder_repeats_the_run_and_saves_the_figures(call, demo, tmp_path):
-    call(f"report {demo} -o again.html --figures paper --figure-format svg")
+def test_the_command_on_a_folder_repeats_the_run_and_saves_the_figures(
+    call, demo, tmp_path, pytestconfig
+):
+    config = pytestconfig.rootpath / "sample_data" / "dpcli.toml"
+    call(f"report '{demo}' --config '{config}' -o again.html --figures paper --figure-format svg")
     assert {path.name for path in (tmp_path / "paper").iterdir()} == {f"{n}.svg" for n in FIGURES}
     assert (tmp_path / "again.html").read_bytes() == (demo / "report.html").read_bytes()
 

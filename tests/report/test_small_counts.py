@@ -57,6 +57,15 @@ def test_a_few_deaths_hide_their_percentage_and_another_actions():
     assert [row[-1] for row in card(table)] == ["40%", "hidden", "hidden", "32%"]
 
 
+def test_deaths_are_hidden_where_those_who_missed_an_action_hold_only_a_few():
+    # Everyone who got b got a too, on another stay. Of those who never got b, 3 died.
+    first, second = ward((1, "a", 60, 23)), ward((1, "b", 40, 20))
+    same_people = pl.Series("patient_id", [*range(40), *range(60, 80)], pl.UInt32)
+    again = second.frame.with_columns(same_people, trajectory_id=pl.col("trajectory_id") + 100)
+    rows = card(replace(first, frame=pl.concat([first.frame, again])))
+    assert [(row[0], row[-1]) for row in rows[:2]] == [("a", "28%"), ("b", "hidden")]
+
+
 def test_a_few_survivors_are_hidden_like_a_few_deaths():
     assert [row[-1] for row in card(ward((1, "a", 3, 47)))] == ["hidden", "hidden"]
 

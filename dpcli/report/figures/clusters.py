@@ -68,12 +68,11 @@ def k_sweep(k: Ints, error: Floats, silhouette: Floats, chosen: int) -> Figure:
     titles = ("Reconstruction error (lower is tighter)", "Silhouette (higher is better separated)")
     panels = zip(figure.subplots(1, 2), (error, silhouette), titles, strict=True)
     for axes, (mean, spread), title in panels:
-        axes.axvline(chosen, color=GREY, linestyle="--", linewidth=1, label=f"used: {chosen}")
+        axes.axvline(chosen, color=GREY, linestyle="--", linewidth=1)
         axes.errorbar(k, mean, spread, fmt="o-", color=BLUE, markersize=3.5, capsize=2)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(title=title, xlabel="Number of clusters")
+        axes.set(title=title, xlabel=f"Number of clusters (dashed: the {chosen} fitted)")
         axes.grid(axis="y")
-        axes.legend()
     return figure
 
 

@@ -14,6 +14,7 @@ from matplotlib.patches import FancyArrowPatch
 from dpcli.arrays import Bools, Floats
 from dpcli.report.drawing import GREY, INK, PALE, fitted_label, new_figure
 from dpcli.report.figures.clusters import draw_badge
+from dpcli.report.wording import percent
 
 SIDE_BY_SIDE = 24  # with more clusters than this, a matrix needs the whole page
 RARE_ACTION = 0.03  # the thesis draws no edge for an action taken less often than this
@@ -71,9 +72,10 @@ def _draw_matrix(axes: Axes, moves: Moves, size: float) -> None:
         if np.isnan(moves.probability[row]).all():
             words = "hidden" if moves.observed[row] else "never chosen"
             axes.text(n_clusters / 2, row + 0.5, words, centred, color=GREY, style="italic")
-    for row, state in np.argwhere(shade >= 0.005):
+    for row, state in np.argwhere(shade > 0):
         colour = "white" if shade[row, state] > 0.55 else INK
-        axes.text(state + 0.5, row + 0.5, f"{100 * shade[row, state]:.0f}", centred, color=colour)
+        words = percent(shade[row, state]).removesuffix("%")
+        axes.text(state + 0.5, row + 0.5, words, centred, color=colour)
     axes.axvline(n_clusters, color=INK, linewidth=0.8)
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)

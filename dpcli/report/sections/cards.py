@@ -1,6 +1,7 @@
 """A card per cluster: who is in it, what was done, what followed, and what the plan says."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ def cards_section(results: Results, clusters: Sequence[Cluster]) -> Section:
     ends = _listed_ends(mdp, bool(results.fitted.get("mortality"))) if mdp else []
     cards = [_card(results, cluster, ends) for cluster in clusters]
     split = [card for card in cards if len(card["actions"]) > 1]
-    # An outcome that is hidden in every cluster is no more than an empty column.
-    n_ends = max(1, *(sum(map(bool, card["outcomes"])) for card in cards))
+    # A further outcome earns its column only if most clusters may show it.
+    n_ends = max(1, median_high(sum(map(bool, card["outcomes"])) for card in cards))
     # Disagreement matters most where it touches many patients and no one choice dominates.
     split.sort(key=lambda card: -card["cluster"].patients * (1 - card["actions"][0]["share"]))
     return {
@@ -66,8 +67,10 @@ def _card(results: Results, cluster: Cluster, ends: list[int]) -> dict[str, Any]
     if cluster.is_small:
         return card
     if mdp:
-        everyone = np.ones(1, bool)
-        card["outcomes"] = _outcomes(mdp, "cluster_outcomes", [index], everyone, ends, hide)[0]
+        whole = _listed_first(mdp["cluster_outcomes_patients"][index], ends)
+        card["outcomes"] = _cells(
+            mdp, "cluster_outcomes", (index,), hide.shown_in_turn(whole), ends
+        )
         card["actions"] = _actions(results, cluster, ends)
     if results.arrays("plan"):
         card["plan"] = _plan(results, index, show_levels=any(card["outcomes"][:1]))
@@ -81,13 +84,13 @@ def _actions(results: Results, cluster: Cluster, ends: list[int]) -> list[dict[s
         mdp["behavior_patients"][index],
         [*map(results.glossary.action, mdp["actions"])],
     )
-    outcomes = _outcomes(mdp, "outcomes", index, shown, ends, hide)
+    told = _shown_outcomes(mdp, index, shown, ends, hide)
     rows = [
         {
             "label": labels[action],
             "share": shares[action],
             "patients": hide.count(patients[action], of=cluster.patients),
-            "outcomes": outcomes[action],
+            "outcomes": _cells(mdp, "outcomes", (index, action), told[action], ends),
             "pooled": False,
         }
         for action in np.argsort(-shares, kind="stable")
@@ -101,22 +104,30 @@ def _actions(results: Results, cluster: Cluster, ends: list[int]) -> list[dict[s
     return rows
 
 
-def _outcomes(
-    mdp: Arrays, name: str, where: int | list[int], shown: Bools, ends: list[int], hide: Suppression
-) -> list[list[dict[str, float] | None]]:
-    """Return a cell per row of the tally and listed end state; None where it is hidden."""
-    patients: Ints = mdp[f"{name}_patients"][where]
-    rest = patients.sum(axis=1) - patients[:, ends].sum(axis=1)
-    shown = hide.shown_in_turn(np.column_stack([patients[:, ends], rest]), among=shown)
-    share, lower, upper = (mdp[name + suffix][where] for suffix in ("", "_lower", "_upper"))
+def _listed_first(patients: Ints, ends: list[int]) -> Ints:
+    """Reduce the last axis to the listed end states, and then all others pooled."""
+    listed = patients[..., ends]
+    return np.concatenate([listed, (patients.sum(-1) - listed.sum(-1))[..., None]], axis=-1)
+
+
+def _shown_outcomes(
+    mdp: Arrays, index: int, among: Bools, ends: list[int], hide: Suppression
+) -> Bools:
+    """Mark a cluster's (action, listed end state) cells that may be shown."""
+    patients = _listed_first(mdp["outcomes_patients"][index], ends)
+    whole = _listed_first(mdp["cluster_outcomes_patients"][index], ends)
+    # A patient can be in several rows, so those missing from one may be fewer than the others hold.
+    leaves_enough = np.array([hide.shown_in_turn(whole - row) for row in patients])
+    return hide.shown_in_turn(patients, among) & leaves_enough
+
+
+def _cells(
+    mdp: Arrays, tally: str, row: tuple[Any, ...], shown: Bools, ends: list[int]
+) -> list[dict[str, float] | None]:
+    share, lower, upper = (mdp[tally + suffix][row] for suffix in ("", "_lower", "_upper"))
     return [
-        [
-            {"share": share[row, end], "lower": lower[row, end], "upper": upper[row, end]}
-            if shown[row, column]
-            else None
-            for column, end in enumerate(ends)
-        ]
-        for row in range(len(patients))
+        {"share": share[end], "lower": lower[end], "upper": upper[end]} if ok else None
+        for end, ok in zip(ends, shown, strict=False)
     ]
 
 
@@ -139,7 +150,7 @@ def _plan(results: Results, index: int, *, show_levels: bool) -> dict[str, Any]:
         "forbidden": [*map(results.glossary.action, plan["actions"][plan["forbidden"][index]])],
         "usual_share": percent(plan["usual_care"][index, choice]) if share_shown else None,
         "agreement": percent(plan["agreement"][index]),
-        "is_shaky": plan["agreement"][index] < STEADY_AGREEMENT,
+        "is_shaky": advises and plan["agreement"][index] < STEADY_AGREEMENT,
         "levels": levels if show_levels else None,
         "gain": scale.change(plan["gain"][index]) if has_evidence else None,
         "interval": scale.interval(plan["gain_lower"][index], plan["gain_upper"][index]),
