@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.arrays import Floats
+from dpcli.errors import InputError
 
 FARTHEST = 1e17  # keeps every squared distance within float32
 BLOCK_ROWS = 2048
@@ -25,6 +26,15 @@ class Kernel:
     scale: Floats
     weights: Floats
     layers: tuple[tuple[Floats, Floats], ...] = ()
+
+    def __post_init__(self) -> None:
+        vectors = (self.center, self.scale, self.weights)
+        complete = all(v.shape == (len(self.features),) and np.isfinite(v).all() for v in vectors)
+        if not complete or (self.scale <= 0).any():
+            raise InputError(
+                "the kernel needs one finite center, weight and positive scale per feature; "
+                "run `dpcli learn-kernel` again"
+            )
 
     def embed(self, states: Floats) -> Floats:
         """Map (n_states, len(features)) states to float32 points p."""

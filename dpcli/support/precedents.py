@@ -22,6 +22,8 @@ from dpcli.support.tiles import (
     widest_first,
 )
 
+MOST_BLOCKS = 128
+PATIENTS_AT_ONCE = 100_000  # bounds the memory of `reach`
 FEW_QUERIES = 512  # scanning for so few costs less than ordering the precedents
 
 
@@ -114,7 +116,7 @@ def _ask(
     distinct, place = distinct_rows(queries)
     order = nearby_order(queries, np.sort(distinct))
     tiles = as_tiles(queries, order, forest.dimensions)
-    blocks = np.split(tiles, range(tiles_per_block, len(tiles), tiles_per_block))
+    blocks = np.array_split(tiles, np.clip(-(-len(tiles) // tiles_per_block), 1, MOST_BLOCKS))
     answers = np.concatenate(map_blocks(work, blocks, forest, *arguments, title=title))
     position = np.empty(len(queries), np.int64)
     position[order] = np.arange(len(order))
@@ -146,7 +148,15 @@ def _nearest_action(queries: Floats, forest: _Forest) -> Ints:
 
 
 def _reach(queries: Floats, forest: _Forest, n_patients: int) -> Floats:
-    nearest = np.full((forest.n_patients, TILE), np.inf, np.float32)
-    for tree in forest.trees.values():
-        lower_to_patients(tree, queries, nearest)
-    return np.partition(nearest.T.copy(), n_patients - 1)[:, n_patients - 1].copy()
+    return np.concatenate([_reach_of_tile(tile[None], forest, n_patients) for tile in queries])
+
+
+def _reach_of_tile(queries: Floats, forest: _Forest, n_patients: int) -> Floats:
+    closest = np.full((TILE, n_patients), np.inf, np.float32)
+    for first in range(0, forest.n_patients, PATIENTS_AT_ONCE):
+        size = min(PATIENTS_AT_ONCE, forest.n_patients - first)
+        nearest = np.full((size, TILE), np.inf, np.float32)
+        for tree in forest.trees.values():
+            lower_to_patients(tree, queries, first, nearest)
+        closest = np.partition(np.hstack([closest, nearest.T]), n_patients - 1)[:, :n_patients]
+    return closest.max(1)

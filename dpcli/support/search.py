@@ -135,13 +135,14 @@ def shrink_to_nearest(tree: Tree, queries: Floats, radius: Floats) -> Bools:
 
 
 @compiled(fastmath={"contract"})
-def lower_to_patients(tree: Tree, queries: Floats, nearest: Floats) -> None:
-    """Lower (n_patients, TILE) `nearest` to each patient's distance from one tile of queries."""
+def lower_to_patients(tree: Tree, queries: Floats, first: int, nearest: Floats) -> None:
+    """Lower `nearest[i]` to the distances of patient `first + i` from one tile of queries."""
     tiles, patient, distances = tree.tiles, tree.patient, np.empty(TILE, np.float32)
     for tile in range(len(tiles)):
         for slot in range(TILE):
-            _any_within(queries, 0, tiles, tile, slot, np.float32(np.inf), distances)
-            who = patient[tile, slot]
-            for lane in range(TILE):
-                old, new = nearest[who, lane], distances[lane]
-                nearest[who, lane] = new if new < old else old
+            who = patient[tile, slot] - first
+            if 0 <= who < len(nearest):
+                _any_within(queries, 0, tiles, tile, slot, np.float32(np.inf), distances)
+                for lane in range(TILE):
+                    old, new = nearest[who, lane], distances[lane]
+                    nearest[who, lane] = new if new < old else old

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from dpcli.errors import InputError
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.similarity import Kernel, squared_radius
@@ -28,6 +29,12 @@ def test_a_state_has_one_point_whatever_its_float_type():
 def test_a_huge_value_on_a_tiny_scale_stays_finite():
     kernel = Kernel(["a"], np.zeros(1), np.array([1e-30]), np.ones(1))
     assert np.isfinite(kernel.embed(np.array([[1e15]])) ** 2).all()
+
+
+@pytest.mark.parametrize("edit", [{"weights": [1]}, {"weights": [1, np.nan]}, {"scale": [1, 0]}])
+def test_a_badly_edited_kernel_is_refused(edit):
+    with pytest.raises(InputError, match="per feature"):
+        Kernel.from_json(PLAIN.to_json() | edit)
 
 
 def test_a_network_survives_json():

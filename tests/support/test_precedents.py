@@ -50,7 +50,9 @@ def test_nearest_action_is_that_of_a_nearest_row(seed):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_reach_matches_brute_force(seed):
+def test_reach_matches_brute_force(seed, monkeypatch):
+    monkeypatch.setattr("dpcli.support.precedents.PATIENTS_AT_ONCE", 70)
+    monkeypatch.setattr("dpcli.support.precedents.MOST_BLOCKS", 3)
     precedents, queries, _ = random_case(seed)
     known = precedents.action >= 0
     distance = cdist(queries, precedents.points[known], "sqeuclidean")
