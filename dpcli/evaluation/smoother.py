@@ -29,9 +29,7 @@ class Design:
     def with_columns(self, *columns: Floats) -> "Design":
         extra = _standardised(np.column_stack(columns))
         more = bin_states(extra)
-        codes = np.concatenate([self.binned.codes, more.codes])
-        edges = np.concatenate([self.binned.edges, more.edges])
-        return Design(np.hstack([self.matrix, extra]), Binned(codes, edges))
+        return Design(np.hstack([self.matrix, extra]), self.binned.beside(more))
 
 
 def design(states: Floats) -> Design:

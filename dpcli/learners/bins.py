@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcli.arrays import Floats
+from dpcli.arrays import Floats, Ints
 
 N_BINS = 64
 MOST_ROWS_FOR_EDGES = 50_000
@@ -15,8 +15,14 @@ MOST_ROWS_FOR_EDGES = 50_000
 class Binned:
     """A value's code is at most b exactly when the value is at most `edges[feature, b]`."""
 
-    codes: NDArray[np.uint8]  # (n_features, n_states)
+    codes: NDArray[np.uint8]  # (n_states, n_features)
     edges: Floats  # (n_features, N_BINS - 1)
+    n_bins: Ints  # (n_features,)
+
+    def beside(self, more: "Binned") -> "Binned":
+        """Add further features of the same states."""
+        edges, n_bins = np.vstack([self.edges, more.edges]), np.append(self.n_bins, more.n_bins)
+        return Binned(np.hstack([self.codes, more.codes]), edges, n_bins)
 
 
 def bin_states(states: Floats) -> Binned:
@@ -28,7 +34,7 @@ def bin_states(states: Floats) -> Binned:
         cuts = _cuts(np.sort(sample[:, feature])).astype(np.float32)
         edges[feature, : len(cuts)] = cuts
         codes[feature] = np.searchsorted(cuts, column)
-    return Binned(codes, edges)
+    return Binned(np.ascontiguousarray(codes.T), edges, codes.max(1).astype(np.int64) + 1)
 
 
 def _cuts(ordered: Floats) -> Floats:

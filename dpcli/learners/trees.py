@@ -58,17 +58,17 @@ def grow_tree(
     binned: Binned, rows: Ints, target: Floats, action: Ints | None, growth: Growth, rng: Rng
 ) -> Forest:
     """Grow one tree on `rows`. `target` and `action` (known, from 0) have one entry per row."""
-    rows = rows.astype(np.int32)
     action = np.zeros(len(rows), np.int32) if action is None else action.astype(np.int32)
     spread = float(target.std()) if len(rows) else 0.0
     scaled = (target / (spread or 1.0)).astype(np.float64)
-    n_features = len(binned.codes)
+    n_features = binned.codes.shape[1]
     most_nodes = 2 * min(len(rows) // growth.min_leaf, 2**growth.max_depth) + 1
     feature = np.full(most_nodes, LEAF, np.int32)
     cut, child = np.zeros((2, most_nodes), np.int32)
     n_nodes = _grow(
-        binned.codes,
-        rows,
+        binned.codes[rows],
+        binned.n_bins,
+        np.arange(len(rows), dtype=np.int32),
         scaled,
         action,
         int(action.max(initial=0)) + 1,
@@ -133,6 +133,7 @@ def _descend(
 @compiled(error_model="numpy")
 def _grow(
     codes: Ints,
+    bins: Ints,
     rows: Ints,
     target: Floats,
     action: Ints,
@@ -149,9 +150,10 @@ def _grow(
     """Split nodes breadth first. A node owns a stretch of `rows`, `target` and `action`."""
     span = np.zeros((len(feature), 3), np.int64)  # start, stop, depth
     span[0, 1] = len(rows)
-    histogram = np.zeros((N_BINS, n_actions, 2))  # count and sum
+    histogram = np.zeros((n_actions, n_tried, N_BINS, 2), np.float32)  # count and sum
     total = np.zeros((n_actions, 2))
-    order = np.arange(len(codes))
+    scratch = np.zeros((7, N_BINS))
+    order = np.arange(codes.shape[1])
     node, n_nodes, n_draws = -1, 1, 0
     while node + 1 < n_nodes:
         node += 1
@@ -165,27 +167,30 @@ def _grow(
             total[action[i], 1] += target[i]
         for i in range(start, stop):  # so that no split is credited with an action's main effect
             target[i] -= total[action[i], 1] / total[action[i], 0]
-        best = 1e-9
-        for tried in range(len(order)):
-            if tried >= n_tried and feature[node] != LEAF:
-                break
+        for at in range(len(order)):
             n_draws += 1
-            swap = tried + int(uniform[n_draws % len(uniform)] * (len(order) - tried))
-            order[tried], order[swap] = order[swap], order[tried]
-            column, filled = codes[order[tried]], 0
+            swap = at + int(uniform[n_draws % len(uniform)] * (len(order) - at))
+            order[at], order[swap] = order[swap], order[at]
+        best, first = 1e-6, 0
+        while feature[node] == LEAF and first < len(order):  # more features, if these were no use
+            tried = order[first : first + n_tried]
+            first += n_tried
             for i in range(start, stop):
-                code = column[rows[i]]
-                histogram[code, action[i], 0] += 1.0
-                histogram[code, action[i], 1] += target[i]
-                filled |= 1 << code
-            gain, code = _best_cut(histogram, filled, total, stop - start, min_leaf, weights)
-            if gain > best:
-                best, feature[node], cut[node] = gain, order[tried], code
+                row, counts, value = codes[rows[i]], histogram[action[i]], np.float32(target[i])
+                for at in range(len(tried)):
+                    code = row[np.uint32(tried[at])]
+                    counts[at, code, 0] += np.float32(1)
+                    counts[at, code, 1] += value
+            for at in range(len(tried)):
+                n_bins = bins[tried[at]]
+                gain, code = _best_cut(histogram, at, n_bins, total, min_leaf, weights, scratch)
+                if gain > best:
+                    best, feature[node], cut[node] = gain, tried[at], code
         if feature[node] == LEAF:
             continue
-        column, middle = codes[feature[node]], start
+        middle = start
         for i in range(start, stop):
-            if column[rows[i]] <= cut[node]:
+            if codes[rows[i], feature[node]] <= cut[node]:
                 rows[i], rows[middle] = rows[middle], rows[i]
                 target[i], target[middle] = target[middle], target[i]
                 action[i], action[middle] = action[middle], action[i]
@@ -199,36 +204,52 @@ def _grow(
 
 @compiled(error_model="numpy")
 def _best_cut(
-    histogram: Floats, filled: int, total: Floats, n_rows: int, min_leaf: int, weights: Floats
+    histogram: Floats,
+    at: int,
+    n_bins: int,
+    total: Floats,
+    min_leaf: int,
+    weights: Floats,
+    scratch: Floats,
 ) -> tuple[float, int]:
-    """Return the best gain and its bin, and empty the histogram. `filled` marks the used bins."""
-    best, best_code, previous, n_left, sum_left = 0.0, 0, -1, 0.0, 0.0
-    for code in range(N_BINS):
-        if not (filled >> code) & 1:
-            continue
-        n_right = n_rows - n_left
-        allowed = n_left >= min_leaf and n_right >= min_leaf
-        gain = weights[0] * sum_left**2 * n_rows / (n_left * n_right) if allowed else 0.0
-        balance, expected = weights[2] * n_rows / (n_left * n_right), n_left / n_rows
-        for a in range(len(total)):
-            if total[a, 0] == 0.0:
-                continue
-            n_left += histogram[code, a, 0]
-            sum_left += histogram[code, a, 1]
-            if previous < 0:
-                continue
-            count, amount = histogram[previous, a, 0], histogram[previous, a, 1]
-            histogram[code, a, 0] += count
-            histogram[code, a, 1] += amount
-            histogram[previous, a, 0] = histogram[previous, a, 1] = 0.0
-            if allowed:
-                gain += balance * (count - expected * total[a, 0]) ** 2
-                if weights[1]:
-                    left, right = count + EFFECT_PRIOR_ROWS, total[a, 0] - count + EFFECT_PRIOR_ROWS
-                    gain += weights[1] * amount**2 * (left + right) / (left * right)
-        if gain > best:
-            best, best_code = gain, (previous + code - 1) // 2  # midway across empty bins
-        previous = code
+    """Return the best gain of feature `at` and the last bin on its left; empty its histogram.
+
+    Each action adds its terms to all the bins in one loop, which the compiler vectorises.
+    """
+    count, amount, n_left, sum_left = scratch[0], scratch[1], scratch[2], scratch[3]
+    effect, squares, products = scratch[4], scratch[5], scratch[6]
+    for code in range(n_bins):
+        n_left[code] = sum_left[code] = effect[code] = squares[code] = products[code] = 0
+    n_rows, total_squares, prior = 0.0, 0.0, EFFECT_PRIOR_ROWS
     for a in range(len(total)):
-        histogram[previous, a, 0] = histogram[previous, a, 1] = 0.0
-    return best, best_code
+        if total[a, 0] == 0:
+            continue
+        n_given, n_so_far, sum_so_far = total[a, 0], 0.0, 0.0
+        n_rows, total_squares = n_rows + total[a, 0], total_squares + total[a, 0] ** 2
+        for code in range(n_bins):
+            n_so_far += histogram[a, at, code, 0]
+            sum_so_far += histogram[a, at, code, 1]
+            count[code], amount[code] = n_so_far, sum_so_far
+            histogram[a, at, code, 0] = histogram[a, at, code, 1] = 0
+        for code in range(n_bins):
+            n_left[code] += count[code]
+            sum_left[code] += amount[code]
+            left, right = count[code] + prior, n_given - count[code] + prior
+            effect[code] += amount[code] * amount[code] * (left + right) / (left * right)
+            squares[code] += count[code] * count[code]
+            products[code] += count[code] * n_given
+    best, first, last = 0.0, 0, 0
+    for code in range(n_bins):
+        if n_left[code] < min_leaf or n_rows - n_left[code] < min_leaf:
+            continue
+        share = n_left[code] / n_rows
+        choice = squares[code] - 2 * share * products[code] + share * share * total_squares
+        gain = (weights[0] * sum_left[code] ** 2 + weights[2] * choice) / (
+            n_left[code] * (1 - share)
+        )
+        gain += weights[1] * effect[code]
+        if gain > best:
+            best, first, last = gain, code, code
+        elif n_left[code] == n_left[first]:
+            last = code
+    return best, (first + last) // 2  # midway across empty bins

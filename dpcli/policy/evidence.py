@@ -55,7 +55,7 @@ class Evidence:
 
 
 def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats) -> Evidence:
-    """`predicted` has an entry for each of `rows`; `surprise` has one for every row of the batch."""
+    """`predicted` has an entry for each of `rows`, and `surprise` for every row of the batch."""
     episodes = batch.episodes
 
     def by_patient(values: Floats) -> Floats:

@@ -26,7 +26,7 @@ def test_a_stump_has_the_least_squared_error_of_any_binned_split(seed):
     def error(left):
         return target[left].var() * left.sum() + target[~left].var() * (~left).sum()
 
-    splits = [codes <= code for codes in bin_states(states).codes for code in np.unique(codes)]
+    splits = [codes <= code for codes in bin_states(states).codes.T for code in np.unique(codes)]
     least = min(error(left) for left in splits if 5 <= left.sum() <= len(left) - 5)
     assert error(stump(states, target, None).cells(states)[:, 0] == 0) == pytest.approx(least)
 
