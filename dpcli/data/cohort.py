@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.artifacts import TRANSITION_KINDS, Table
-from dpcli.data.cells import as_numbers
+from dpcli.data.cells import as_numbers, per_distinct
 from dpcli.data.columns import (
     MAX_ROWS,
     NEXT_PREFIX,
@@ -95,10 +95,14 @@ class Cohort:
         """Index each row's action in `labels`; one that is null or not there is UNKNOWN_ACTION."""
         if not labels:
             return np.full(len(self), UNKNOWN_ACTION)
-        codes = as_text(self.column("action")).replace_strict(
-            label_texts(labels), range(len(labels)), default=UNKNOWN_ACTION, return_dtype=pl.Int64
+        position = {text: code for code, text in enumerate(label_texts(labels))}
+        codes = per_distinct(
+            self.column("action"),
+            lambda seen: as_text(seen).replace_strict(
+                position, default=None, return_dtype=pl.Int64
+            ),
         )
-        return codes.to_numpy(writable=True)
+        return codes.fill_null(UNKNOWN_ACTION).to_numpy(writable=True)
 
     def require(self, *names: str) -> None:
         """Refuse a table without the `action` or `reward` that a step needs."""

@@ -100,14 +100,27 @@ def _layout_with(sample: str, separator: str) -> _Layout | None:
     for position, (row, line) in enumerate(rows):
         if abs(len(row) - width) > 1 or sum(map(bool, row)) < max(n_used - 1, 2):
             continue
-        if any(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in row[:2]):
-            return None  # already data: it must not be quoted in a message as column names
+        if _is_data(row):
+            return None  # it must not be quoted in a message as column names
         below = [other for other, _ in rows[position + 1 :]]
+        if len(row) != width and below and len(below[0]) == width and not _numbers(below[0]):
+            continue  # a title that happens to hold separators
         if len(row) < width:  # a separator ends each data row, or R has left out its row names
             ends_empty = not any(other[-1] for other in below if len(other) == width)
             row = [*row, ""] if ends_empty else ["", *row]
         return _Layout(separator, row if row[-1] else row[:width], line, widths[width] / len(rows))
     return None
+
+
+def _numbers(row: list[str]) -> list[str]:
+    return [cell for cell in row if re.fullmatch(r"[-+]?\d[\d.,:/ -]*", cell)]
+
+
+def _is_data(row: list[str]) -> bool:
+    """Later columns may be named 0, 1, 2, but no header holds other numbers or dates."""
+    numbers = _numbers(row)
+    is_numbering = len(set(numbers)) == len(numbers) and all(map(str.isdigit, numbers))
+    return bool(_numbers(row[:2])) or not is_numbering
 
 
 def _split_cells(body: bytes, layout: _Layout, name: str) -> pl.DataFrame:

@@ -32,10 +32,11 @@ class Range:
         nonzero = values[values != 0] if values.any() else values
         sample = nonzero[:: len(nonzero) // SAMPLE_SIZE + 1].astype(np.float64)
         bounds = (*np.quantile(sample, [0.01, 0.99]), np.quantile(np.abs(sample), 0.01))
-        return cls(*(float(f"{x:.4g}") for x in (*bounds, least - margin, most + margin)))
+        floor = max(least - margin, least / 10) if least > 0 else least - margin
+        return cls(*(float(f"{x:.4g}") for x in (*bounds, floor, most + margin)))
 
     def is_outside(self, values: Floats) -> Bools:
-        """Mark the values further from the training range than that range is wide."""
+        """Mark the values further from the training range than it is wide, or tenfold below."""
         return (values < self.floor) | (values > self.ceiling)
 
     def is_rescaled(self, values: Floats, trajectory: Ints) -> bool:
@@ -43,7 +44,7 @@ class Range:
         informative = ~np.isnan(values) & (values != 0)
         if not self.smallest or not informative.any():
             return False
-        n_trajectories = len(np.unique(trajectory[informative]))
+        n_trajectories = np.count_nonzero(np.diff(trajectory[informative])) + 1
         values = values[informative]
         size, largest = np.abs(values), max(abs(self.low), abs(self.high))
         if n_trajectories < MIN_TRAJECTORIES:

@@ -63,7 +63,7 @@ class Recipe:
 
     def adapted(self, source: pl.DataFrame, given: PrepareSettings) -> "Recipe":
         """Return the recipe for a new extract, which may lack the outcome and the actions."""
-        asked = given.model_dump(exclude_defaults=True)
+        asked = given.model_dump(exclude_unset=True, exclude_none=True)
         stored = self.settings.model_dump()
         if clashes := [n for n in asked if n not in FREE_WITH_LIKE and asked[n] != stored[n]]:
             raise InputError(

@@ -21,7 +21,7 @@ def count(extract: Extract, state: State) -> dict[str, Any]:
         "n_test_patients": len(np.unique(episodes.patient[~extract.cohort.is_train])),
         "n_features": len(state.columns),
         "n_actions": episodes.n_actions,
-        "n_unknown_actions": roles["action"].null_count() if "action" in roles else len(roles),
+        "n_unknown_actions": roles["action"].null_count() if "action" in roles else 0,
         "n_cut_off": int((~ends["terminal"]).sum()),
         "n_imputed_rows": int(state.is_imputed.sum()),
         "n_unfamiliar_rows": int(state.is_unfamiliar.sum()),

@@ -119,9 +119,10 @@ def test_a_column_in_another_unit_is_refused(fitted, change):
 
 
 @pytest.mark.parametrize("n_rows", [1, 3, 30])
-def test_an_unusual_row_is_marked_and_not_refused(fitted, n_rows):
+@pytest.mark.parametrize(("name", "value"), [("temp", 37_000.0), ("lab", 0.02)])
+def test_an_unusual_row_is_marked_and_not_refused(fitted, n_rows, name, value):
     frame = stays(seed=1).head(n_rows)
-    frame[0, "temp"] = 37_000.0
+    frame[0, name] = value
     cohort = read_cohort(Table(frame))
     fitted.check(cohort)
     assert np.flatnonzero(fitted.is_unfamiliar(cohort)).tolist() == [0]

@@ -39,6 +39,7 @@ SAVED_AS = {
     "spaces": CLEAN.replace(",", " , "),
     "capitals": CLEAN.replace("trajectory_id,step,action", "Trajectory ID,STEP,Action"),
     "title": "Nightly extract, ICU\n\n" + CLEAN,
+    "title with separators": "Extract, ICU, nightly\n" + CLEAN,
     "padded title": "Nightly extract,,,\n,,,\n" + CLEAN,
     "blank rows": CLEAN.replace("1,1,", "\n,,,\n  \n1,1,") + "\n\n",
     "joined files": "\n".join([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
@@ -133,6 +134,7 @@ def test_an_encoding_is_asked_for_and_never_guessed(saved, encoding):
         (CLEAN + '4242,1,"a,1\n', "more or fewer cells|quotation mark"),
         ("id,x,x\n1,2,3\n", "several columns named 'x'"),
         ("4242,0,a\n4242,1,a\n", "row of column names"),
+        ("p4242,a,4242,4242\np1,b,1,2\n", "row of column names"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
     ],
 )
