@@ -35,7 +35,8 @@ def limit_threads(jobs: int | None) -> None:
     """
     os.environ.update(dict.fromkeys(NUMERIC_THREADS, "1"))
     if jobs is not None:
-        os.environ.update(dict.fromkeys(("POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT"), str(jobs)))
+        most = str(min(jobs, os.cpu_count() or 1))
+        os.environ.update(POLARS_MAX_THREADS=most, LOKY_MAX_CPU_COUNT=most)
 
 
 @contextmanager

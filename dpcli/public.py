@@ -1,5 +1,11 @@
 """The Python API: every name that `import dpcli` offers. See docs/python.md."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
+from threadpoolctl import threadpool_limits
+
 from dpcli.api.cluster import cluster
 from dpcli.api.compress import compress, edge_table, visit_table
 from dpcli.api.evaluate import evaluate, require_verdict
@@ -78,3 +84,24 @@ __all__ = [
     "workers",
     "write",
 ]
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Do for the length of a step what `limit_threads` does for a command, and for its reason."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+cluster = _one_blas_thread()(cluster)
+compress = _one_blas_thread()(compress)
+evaluate = _one_blas_thread()(evaluate)
+find_dps = _one_blas_thread()(find_dps)
+find_dps_like = _one_blas_thread()(find_dps_like)
+fit_q = _one_blas_thread()(fit_q)
+learn_kernel = _one_blas_thread()(learn_kernel)
+plan = _one_blas_thread()(plan)
+recommend = _one_blas_thread()(recommend)
+render_report = _one_blas_thread()(render_report)
+run = _one_blas_thread()(run)
+sweep = _one_blas_thread()(sweep)

@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from dpcli import __version__
 from dpcli.errors import InputError
+from dpcli.installation import code_digest
 
 CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60
@@ -108,11 +108,11 @@ class Scheduler:
     def require_same_version(self) -> None:
         self._workers()
         try:
-            versions = set(self.client.run(_version).values())
+            versions = set(self.client.run(code_digest).values())
         except ImportError:
             versions = {None}
-        if versions - {__version__}:
-            raise InputError(f"install dpcli {__version__} on every Dask worker")
+        if versions - {code_digest()}:
+            raise InputError("install this same version of dpcli on every Dask worker")
 
 
 def _try(run: Callable[[Any], Any], packed_block: bytes) -> tuple[bool, Any]:
@@ -121,10 +121,6 @@ def _try(run: Callable[[Any], Any], packed_block: bytes) -> tuple[bool, Any]:
         return True, run(pickle.loads(packed_block))
     except Exception as error:
         return False, error
-
-
-def _version() -> str:
-    return __version__
 
 
 @contextmanager

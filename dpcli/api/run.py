@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from dpcli import __version__
 from dpcli.api.cluster import cluster
 from dpcli.api.compress import compress
 from dpcli.api.evaluate import evaluate, require_verdict
@@ -26,6 +25,7 @@ from dpcli.data.cohort import read_cohort
 from dpcli.data.folder import COHORT, FILES, REPORT, RunFolder, open_folder
 from dpcli.data.sources import read_extract
 from dpcli.errors import InputError
+from dpcli.installation import code_digest
 from dpcli.progress import note
 from dpcli.settings import FeatureSettings, Settings, flag
 from dpcli.settings.prepare import PrepareSettings
@@ -76,7 +76,7 @@ def run(
         clusters = step("clusters.parquet", cluster, dps, settings.cluster)
         mdp = step("mdp.npz", compress, clusters, settings.compress)
         chosen = step("plan.npz", plan, mdp, settings.plan, overrides)
-        results = [cohort, kernel, dps, policy, scores, clusters, mdp, chosen]
+        results = (cohort, kernel, dps, policy, scores, clusters, mdp, chosen)
         _report(folder, results, settings.report, figures)
     note(f"Done: open {Path(output) / REPORT}")
     require_verdict(scores, settings.evaluate)
@@ -137,7 +137,7 @@ def _report(
 
 
 def _key(name: str, arguments: Sequence[Any]) -> str:
-    text = json.dumps([__version__, name, arguments], default=_identity)
+    text = json.dumps([code_digest(), name, arguments], default=_identity)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -1,11 +1,13 @@
 """The `dpcli` command: its subcommands and its exit statuses."""
 
 import errno
+import inspect
 import logging
 import os
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
@@ -44,10 +46,18 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
-    app.callback()(_root)
+    app.callback(help=_help(_root))(_root)
     for name in names:
-        app.command(name)(as_typer_command(name.replace("-", "_")))
+        command = as_typer_command(name.replace("-", "_"))
+        summary = " ".join(_help(command).split("\n\n")[0].split())
+        app.command(name, help=_help(command), short_help=summary)(command)
     return app
+
+
+def _help(command: Callable[..., None]) -> str:
+    """Return the docstring, with its example kept on one line so that it can be copied."""
+    text, _, example = (inspect.getdoc(command) or "").partition("Example:")
+    return f"{text}\b\nExample: {' '.join(example.split())}"
 
 
 def _command_first(arguments: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dpcli.data.atomic import PIPE, is_one_of, require_writable, write_bytes
+from dpcli.data.atomic import PIPE, is_one_of, require_writable, restrict, write_bytes
 from dpcli.errors import InputError
 from dpcli.progress import note
 
@@ -44,7 +44,7 @@ class RunFolder:
     def find(self, name: str, key: str) -> Path | None:
         """Return the file that an earlier run made for `key`, if it is intact, and keep it."""
         for path in (self.path / name, self._hidden(name)):
-            if key in self.ledger and path.is_file() and _digest(path) == self.ledger[key]:
+            if key in self.ledger and _digest(path) == self.ledger[key]:
                 self.current[name] = key
                 if path.name != name:
                     self.pending.add(name)
@@ -52,13 +52,13 @@ class RunFolder:
         return None
 
     def add(self, name: str, key: str, write: Callable[[Path], None]) -> None:
-        """Write a new file. It shows at once, unless that would break up a whole earlier result."""
+        """Write a new file. It shows at once only if no file of an earlier run must make way."""
         write(self._hidden(name))
         self.current[name] = key
         self.pending.add(name)
         self.ledger[key] = _digest(self._hidden(name))
         self._write_ledger()
-        if not (self.path / REPORT).exists():
+        if not self._out_of_date():
             self._publish()
 
     def finish(self) -> None:
@@ -70,26 +70,30 @@ class RunFolder:
             self._write_ledger()
 
     def _publish(self) -> None:
-        for name in reversed(FILES):
-            if name in self.pending or (name not in self.current and self._is_left_over(name)):
-                self._withdraw(name)
-        for name in sorted(self.pending, key=FILES.index):
-            self._hidden(name).replace(self.path / name)
+        with _refusing_failures(self.path):
+            for name in reversed(self._out_of_date()):
+                if name in self.pending:  # an output that someone has closed stays closed
+                    restrict(self._hidden(name), [(self.path / name).stat()])
+                (self.path / name).unlink()
+            for name in sorted(self.pending, key=FILES.index):
+                self._hidden(name).replace(self.path / name)
         self.pending.clear()
 
-    def _withdraw(self, name: str) -> None:
-        """Take a file out of sight, but keep it if there is room: its step may be unchanged."""
-        if self._hidden(name).exists():
-            (self.path / name).unlink(missing_ok=True)
-        else:
-            (self.path / name).replace(self._hidden(name))
+    def _out_of_date(self) -> list[str]:
+        """Name the visible files that are not known to belong to this run."""
+        visible = [name for name in FILES if (self.path / name).is_file()]
+        return [
+            name
+            for name in visible
+            if name in self.pending or not (name in self.current or self._is_users(name))
+        ]
 
-    def _is_left_over(self, name: str) -> bool:
+    def _is_users(self, name: str) -> bool:
         """A run on a prepared table writes no cohort, so one that is there may be the user's."""
         path = self.path / name
-        if not path.is_file() or is_one_of(path, self.origins):
-            return False
-        return name != COHORT or _digest(path) in self.ledger.values()
+        if is_one_of(path, self.origins):
+            return True
+        return name == COHORT and _digest(path) not in self.ledger.values()
 
     def _hidden(self, name: str) -> Path:
         return self.path / f".{name}.pending"
@@ -105,26 +109,36 @@ def open_folder(
     """Create the folder and hold it against other runs, to write `names` from `origins`."""
     if path == PIPE or (path.exists() and not path.is_dir()):
         raise InputError(f"the output of `run` is a folder, which {path} is not")
-    try:
+    with _refusing_failures(path):
         path.mkdir(parents=True, exist_ok=True)
         for name in names:
             require_writable(path / name, origins)
-        with (path / LOCK).open("ab") as lock:
+        lock = (path / LOCK).open("ab")
+    with lock:
+        with _refusing_failures(path):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 note(f"Waiting for another run to finish with {path}.")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            folder = RunFolder(path, origins)
-            yield folder
-            folder.finish()
+        folder = RunFolder(path, origins)
+        yield folder
+        folder.finish()
+
+
+@contextmanager
+def _refusing_failures(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise InputError(f"cannot write in {path}: {error.strerror}") from None
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def _digest(path: Path) -> str:
-    with path.open("rb") as file:
+    """Return a file's SHA-256, or nothing if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
 
 
 def _read_ledger(path: Path) -> dict[str, str]:

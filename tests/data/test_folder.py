@@ -68,12 +68,13 @@ def test_killed_at_any_change_it_shows_the_first_steps_of_one_run(tmp_path, monk
     assert n_allowed > 2 * len(FILES)
 
 
-def test_a_failed_run_leaves_the_old_result_whole_and_its_own_work_for_the_next(tmp_path):
-    fill(tmp_path, "old")
+@pytest.mark.parametrize("old_names", [FILES, FILES[:5]], ids=["whole", "unfinished"])
+def test_a_failed_run_leaves_the_old_files_and_its_own_work_for_the_next(tmp_path, old_names):
+    fill(tmp_path, "old", old_names)
     with pytest.raises(InputError), open_folder(tmp_path, FILES, ()) as folder:
         folder.add(COHORT, f"new {COHORT}", lambda target: target.write_text(f"new {COHORT}"))
         raise InputError("the second step fails")
-    assert visible(tmp_path) == dict.fromkeys(FILES, "old")
+    assert visible(tmp_path) == dict.fromkeys(old_names, "old")
     assert fill(tmp_path, "new") == list(FILES[1:])
 
 
@@ -84,6 +85,13 @@ def test_only_missing_or_altered_files_are_made_again(tmp_path):
     (tmp_path / "report.html").unlink()
     assert fill(tmp_path, "old") == ["kernel.npz", "mdp.npz", "report.html"]
     assert fill(tmp_path, "old") == []
+
+
+def test_a_file_that_was_closed_stays_closed(tmp_path):
+    fill(tmp_path, "old")
+    (tmp_path / "mdp.npz").chmod(0o600)
+    fill(tmp_path, "new")
+    assert (tmp_path / "mdp.npz").stat().st_mode & 0o077 == 0
 
 
 def test_a_damaged_ledger_means_starting_again(tmp_path):
