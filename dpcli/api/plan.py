@@ -188,12 +188,14 @@ def _show_clusters(arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
 
 
 def _show_totals(arrays: dict[str, np.ndarray], summary: dict[str, Any]) -> None:
-    note(
-        f"The plan advises in {summary['n_advised']} of {len(arrays['choice'])} clusters. In the "
-        "summary MDP "
-        f"a trajectory is worth {summary['plan_value']:.3f} against {summary['usual_value']:.3f} "
-        "under usual care. That figure is optimistic: test the plan with `dpcli evaluate`."
-    )
+    note(f"The plan advises in {summary['n_advised']} of {len(arrays['choice'])} clusters.")
+    if summary["n_advised"]:
+        note(
+            f"In the summary MDP a trajectory is worth {summary['plan_value']:.3f} against "
+            f"{summary['usual_value']:.3f} under usual care. That is optimistic, and chance alone "
+            f"can pass for a clear gain in up to {1 - summary['confidence']:.0%} of clusters: "
+            "test the plan with `dpcli evaluate`."
+        )
     for index in np.flatnonzero(arrays["forced"]):
         if arrays["first_patients"][index, arrays["choice"][index]] < summary["min_patients"]:
             note(

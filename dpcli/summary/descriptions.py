@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.data.columns import MEASURED_SUFFIX
 
 N_SEARCHED = 5000
 ROWS_PER_OUTSIDER = 4
@@ -32,23 +33,27 @@ class _Scale:
 
     name: str
     cuts: Floats
-    is_whole: bool
-    is_flag: bool
-    starts_at_zero: bool  # the first bin is "none", as with a dose
+    firsts: Floats | None = None  # each bin's lowest value, where the values are whole
+    starts_at_zero: bool = False  # the first bin is "none", as with a dose
 
     def phrase(self, low: int, high: int) -> str:
-        if self.is_flag and low:
-            return self.name
-        if self.is_flag and ("=" in self.name or self.name.endswith("_measured")):
-            return f"not {self.name}"
-        if self.is_flag or (self.starts_at_zero and high == 0):
-            return f"no {self.name}"
-        if low == 0:
-            return f"{self.name} up to {_number(self.cuts[high])}"
+        name = self.name
+        if self.firsts is not None and self.firsts.tolist() == [0, 1]:
+            is_noun = "=" not in name and not name.endswith(MEASURED_SUFFIX)
+            return name if low else f"no {name}" if is_noun else f"not {name}"
         if high == len(self.cuts):
-            return f"{self.name} above {_number(self.cuts[low - 1])}"
-        first, last = _number(self.cuts[low - 1] + self.is_whole), _number(self.cuts[high])
-        return f"{self.name} {first}" + (f" to {last}" if last != first else "")
+            return f"{name} above {_number(self.cuts[low - 1])}"
+        last = _number(self.cuts[high])
+        if self.starts_at_zero and high == 0:
+            return f"no {name}"
+        if self.firsts is not None and self.firsts[low] == self.cuts[high]:
+            return f"{name} {last}"
+        if low == 0:
+            return f"{name} up to {last}"
+        if self.firsts is not None:
+            return f"{name} {_number(self.firsts[low])} to {last}"
+        first = "above 0" if self.starts_at_zero and low == 1 else _number(self.cuts[low - 1])
+        return f"{name} {first} to {last}"
 
 
 def describe(states: Floats, names: Sequence[str], cluster: Ints, rng: Rng) -> list[Description]:
@@ -61,10 +66,13 @@ def describe(states: Floats, names: Sequence[str], cluster: Ints, rng: Rng) -> l
         return []
     rows, outside = np.flatnonzero(cluster), np.flatnonzero(cluster == 0)
     outside = rng.permutation(outside)[: min(len(rows), N_SEARCHED) // ROWS_PER_OUTSIDER]
-    scales = [_scale(name, column[rows]) for name, column in zip(names, states.T, strict=True)]
-    bins, label = _bins(states[rows], scales), cluster[rows]
     searched = np.r_[rng.permutation(rows)[:N_SEARCHED], outside]
-    sample = _bins(states[searched], scales)
+    scales = [_scale(name, x) for name, x in zip(names, states[searched].T, strict=True)]
+    sample, bins, label = (
+        _bins(states[searched], scales),
+        _bins(states[rows], scales),
+        cluster[rows],
+    )
     descriptions = []
     for number in range(1, cluster.max() + 1):
         rule = _search(sample, cluster[searched] == number, [len(s.cuts) + 1 for s in scales])
@@ -90,7 +98,7 @@ def _scale(name: str, values: Floats) -> _Scale:
     levels = np.unique(values)
     is_whole = bool((levels == levels.round()).all())
     if is_whole and len(levels) <= MAX_LEVELS:  # a score or a flag
-        return _Scale(name, levels[:-1], True, levels.tolist() == [0, 1], starts_at_zero=False)
+        return _Scale(name, levels[:-1], levels)
     # Rounded inner quantiles read well, and are not one patient's value as an extreme is.
     quantiles = np.quantile(values, QUANTILES).astype(float)
     spread = quantiles[-5] - quantiles[4] or float(values.std(dtype=float)) or 1.0
@@ -98,7 +106,8 @@ def _scale(name: str, values: Floats) -> _Scale:
     cuts = np.unique(quantiles.round(min(decimals, 0) if is_whole else decimals))
     cuts = cuts.astype(values.dtype)
     cuts = cuts[(cuts >= levels[0]) & (cuts < levels[-1])]
-    return _Scale(name, cuts, is_whole, False, bool(len(cuts) and cuts[0] == levels[0] == 0))
+    firsts = np.r_[levels[0], cuts + 1] if is_whole else None
+    return _Scale(name, cuts, firsts, bool(len(cuts) and cuts[0] == levels[0] == 0))
 
 
 def _number(value: np.floating) -> str:

@@ -1,6 +1,6 @@
 """The true value of plans in the simulators, beside the ways of planning that we do not use.
 
-python tests/benchmarks/planning.py --seeds 10
+python tests/benchmarks/planning.py
 """
 
 import argparse
@@ -15,6 +15,7 @@ from dpcli.api.compress import compress, visit_table
 from dpcli.api.find_dps import find_dps
 from dpcli.api.learn_kernel import learn_kernel
 from dpcli.api.plan import plan, plan_adviser
+from dpcli.api.prepare import prepare
 from dpcli.api.simulate import simulate
 from dpcli.api.true_value import true_value
 from dpcli.data.artifacts import Table
@@ -23,10 +24,12 @@ from dpcli.settings.compress import CompressSettings
 from dpcli.settings.find_dps import SupportSettings
 from dpcli.settings.learn_kernel import KernelSettings
 from dpcli.settings.plan import PlanSettings
+from dpcli.settings.prepare import PrepareSettings
 from dpcli.settings.simulate import SimulateSettings
 from dpcli.simulators.hypotension import ROLES
 
 WORLDS = ("sepsis", "hypotension", "no-effect")
+N_ROLLOUTS = 2000
 SEPSIS_DOSES = {
     "names": ["vasopressors", "ventilation", "antibiotics"],
     "levels": {action: [action >> bit & 1 for bit in range(3)] for action in range(8)},
@@ -60,9 +63,6 @@ def clustered(world, n_stays, seed):
         experts = {"behavior": "mixture", "expert_seed": seed} if world == "sepsis" else {}
         table = simulate(SimulateSettings(world=world, trajectories=n_stays, seed=seed, **experts))
     if world == "hypotension":
-        from dpcli.api.prepare import prepare
-        from dpcli.settings.prepare import PrepareSettings
-
         table = prepare(table, PrepareSettings(**ROLES))
     kernel = learn_kernel(table, KernelSettings(seed=seed))
     return cluster(find_dps(table, kernel, SupportSettings(seed=seed)), ClusterSettings(seed=seed))
@@ -77,12 +77,16 @@ def opened_with_whole_visit(table):
         for label, bins in doses["levels"].items()
     }
     header = replace(table.header, fitted=table.header.fitted | {"doses": doses})
-    whole = visit_table(replace(table, header=header)).frame.select(
-        "trajectory_id", "step", whole=pl.col("action").replace_strict(label_of)
+    changed = visit_table(replace(table, header=header)).frame.filter(
+        pl.col("action") != pl.col("first_action")
     )
+    whole = changed.select("trajectory_id", "step", whole=pl.col("action").replace_strict(label_of))
     frame = table.frame.join(whole, ["trajectory_id", "step"], "left", maintain_order="left")
-    frame = frame.with_columns(action=pl.coalesce("whole", "action")).drop("whole")
-    return Table(frame, header=table.header)
+    frame = frame.with_columns(
+        action=pl.coalesce("whole", "action"),
+        safe_actions=pl.concat_list("safe_actions", "whole").list.drop_nulls(),
+    )
+    return Table(frame.drop("whole"), header=table.header)
 
 
 def plans(world, table):
@@ -98,7 +102,7 @@ def score(world, table, made):
     summary = made.header.summary["plan"]
     gain = 0.0
     if world != "no-effect":
-        gain = true_value(world, plan_adviser(made, table), made).gain
+        gain = true_value(world, plan_adviser(made, table), made, n_rollouts=N_ROLLOUTS).gain
     advised = summary["n_advised"] / (summary["n_advised"] + summary["n_deferred"])
     return {"advised": advised, "claimed": summary["gain"], "true": gain}
 
@@ -106,8 +110,8 @@ def score(world, table, made):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=WORLDS)
-    parser.add_argument("--stays", nargs="+", type=int, default=[2000, 10_000])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--stays", nargs="+", type=int, default=[2000, 8000])
+    parser.add_argument("--seeds", type=int, default=6)
     args = parser.parse_args()
     print("| World | Stays | Plan | Clusters advised | Claimed gain | True gain | Worst seed |")
     for world in args.worlds:

@@ -154,3 +154,10 @@ def test_only_clusters_that_overlap_on_every_feature_are_suggested_for_merging()
         + np.array([[0, 0], [0, 5], [1, 0]])[label - 1]
     )
     assert likely_merges(points, label) == [(1, 3)]
+
+
+def test_a_range_is_closed_where_the_decision_points_end():
+    pressure = np.tile(np.arange(40, 100), 50)
+    label = np.select([pressure < 55, pressure < 60, pressure < 65], [0, 1, 2], 0)
+    found = describe(pressure[:, None].astype(float), ["map"], label, np.random.default_rng(0))
+    assert [rule.text for rule in found] == ["map 55 to 59", "map 60 to 64"]

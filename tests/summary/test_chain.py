@@ -1,0 +1,72 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from dpcli.api.cluster import cluster
+from dpcli.api.compress import compress
+from dpcli.api.find_dps import find_dps
+from dpcli.api.learn_kernel import learn_kernel
+from dpcli.api.plan import plan, plan_adviser
+from dpcli.api.prepare import prepare
+from dpcli.api.simulate import simulate
+from dpcli.api.true_value import true_value
+from dpcli.data import storage
+from dpcli.data.artifacts import Table
+from dpcli.data.cohort import read_cohort
+from dpcli.errors import InputError
+from dpcli.settings.cluster import ClusterSettings
+from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.settings.prepare import PrepareSettings
+from dpcli.settings.simulate import SimulateSettings
+from dpcli.simulators.hypotension import ROLES
+
+
+def clustered(table):
+    return cluster(find_dps(table, learn_kernel(table, KernelSettings()), SupportSettings()))
+
+
+@pytest.fixture(scope="module")
+def sepsis():
+    table = clustered(simulate(SimulateSettings(world="sepsis", behavior="mixture")))
+    return table, plan(compress(table))
+
+
+def test_the_plan_beats_mixed_experts_in_sepsis(sepsis):
+    table, made = sepsis
+    assert true_value("sepsis", plan_adviser(made, table), made).gain > 0.05
+
+
+def test_the_plan_beats_usual_care_in_hypotension():
+    extract = simulate(SimulateSettings(world="hypotension", trajectories=4000))
+    table = clustered(prepare(extract, PrepareSettings(**ROLES)))
+    made = plan(compress(table))
+    truth = true_value("hypotension", plan_adviser(made, table), made, n_rollouts=2000)
+    assert truth.gain > 2 * truth.gain_error
+
+
+def test_advice_is_the_same_however_the_rows_are_placed(sepsis):
+    table, made = sepsis
+    features = table.header.fitted["features"]["names"]
+    adviser = plan_adviser(made, table)
+    expected = adviser.advise(read_cohort(table))
+    assert expected.chosen.any()
+    assert not (expected.chosen & ~expected.safe).any()
+    bare = Table(table.frame.select("trajectory_id", "step", *features))
+    renumbered = cluster(table, ClusterSettings(order_by="glucose"))
+    for other in (bare, Table(table.frame), renumbered):
+        assert np.array_equal(adviser.advise(read_cohort(other)).chosen, expected.chosen)
+    with pytest.raises(InputError, match="no patient rows"):
+        plan_adviser(made).advise(read_cohort(bare))
+
+
+def test_the_commands_pipe_and_take_an_overrides_file(sepsis, dpcli, tmp_path):
+    storage.write(sepsis[0], tmp_path / "clusters.parquet")
+    (tmp_path / "experts.toml").write_text('[cluster."[b]shock"]\nforce = 6\n')
+    named = dpcli("cluster clusters.parquet --rename '1=[b]shock' -o -").stdout
+    mdp = dpcli("compress - -o - --visits visits.parquet --edges edges.parquet", stdin=named).stdout
+    done = dpcli("plan - --overrides experts.toml -o plan.npz", stdin=mdp)
+    assert "1 [b]shock" in done.stderr
+    assert "Override 'cluster 1: force 6' costs" in done.stderr
+    visits, edges = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("visits", "edges"))
+    assert edges["count"].sum() == len(visits)
