@@ -35,6 +35,8 @@ from dpcli.simulators.worlds import make_world
 from dpcli.support.rule import choose_delta
 
 RADII = (4.0, 2.0, 1.0, 0.5, 0.25)
+# Where states repeat, the chosen radius is 0 and its multiples would all be the same cell.
+DISCRETE_DELTAS = (0.0, 0.5, 0.7, 0.9, 1.0)
 IGNORE_SAFE_SETS = ("fqi", "bcq")
 CELL = {
     "seed": pl.Int64,
@@ -51,6 +53,7 @@ SCORES = (
 )
 
 Support = tuple[float, int]  # δ and n
+Grid = list[tuple[float | None, Support]]  # each with its multiple of the chosen radius, if any
 Key = tuple[Method, Support | None]  # all that a policy depends on, within a seed
 
 
@@ -77,9 +80,9 @@ def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None =
     with stage("Learning the kernels"), silenced():
         trials = map_blocks(_start, seeds, table, kernel, settings, title="Learning the kernels")
     with stage("Sweeping each seed", len(trials)) as advance:
-        for trial in trials:
+        for trial, grid in zip(trials, _grids(trials, settings), strict=True):
             with silenced():
-                rows += _rows(trial, settings)
+                rows += _rows(trial, grid, settings)
             advance()
     schema = CELL | {name: COLUMNS[name] for name in SCORES}
     frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema)
@@ -134,9 +137,8 @@ def _start(
     return _Trial(seed, table, kernel)
 
 
-def _rows(trial: _Trial, settings: SweepSettings) -> list[Row]:
+def _rows(trial: _Trial, grid: Grid, settings: SweepSettings) -> list[Row]:
     """Fit and score each distinct policy once, however many cells it stands in."""
-    grid = _grid(trial, settings)
     methods = list(dict.fromkeys(settings.method))
     supports = list(dict.fromkeys(support for _, support in grid))
     owner: dict[Key, Support] = {}
@@ -155,22 +157,22 @@ def _rows(trial: _Trial, settings: SweepSettings) -> list[Row]:
     ]
 
 
-def _grid(trial: _Trial, settings: SweepSettings) -> list[tuple[float | None, Support]]:
-    """Return each cell's multiple of the radius chosen from the data, if any, and its δ and n."""
-    grid: list[tuple[float | None, Support]] = []
-    for n in sorted(set(settings.min_neighbors)):
-        if settings.delta:
-            grid += [(None, (delta, n)) for delta in sorted(set(settings.delta))]
-            continue
-        chosen = _chosen_delta(trial, n)
-        grid += [(radius, (chosen ** (radius**2), n)) for radius in RADII]
-    return grid
+def _grids(trials: list[_Trial], settings: SweepSettings) -> list[Grid]:
+    counts = sorted(set(settings.min_neighbors))
+    chosen = [] if settings.delta else [_chosen_deltas(trial, counts) for trial in trials]
+    if settings.delta or any(1 in by_count.values() for by_count in chosen):
+        deltas = sorted(set(settings.delta or DISCRETE_DELTAS))
+        return [[(None, (delta, n)) for n in counts for delta in deltas] for _ in trials]
+    return [
+        [(radius, (delta ** (radius**2), n)) for n, delta in by_count.items() for radius in RADII]
+        for by_count in chosen
+    ]
 
 
-def _chosen_delta(trial: _Trial, min_neighbors: int) -> float:
+def _chosen_deltas(trial: _Trial, counts: list[int]) -> dict[int, float]:
     train = read_cohort(trial.table).train
     precedents = training_precedents(train, Kernel.from_json(trial.kernel.arrays))
-    return choose_delta(precedents, min_neighbors, np.random.default_rng(trial.seed))
+    return {n: choose_delta(precedents, n, np.random.default_rng(trial.seed)) for n in counts}
 
 
 def _key(method: Method, support: Support, settings: SweepSettings) -> Key:

@@ -1,0 +1,1 @@
+"""The parts of reproduce.py. Each `results` yields named Markdown tables and PNG figures."""

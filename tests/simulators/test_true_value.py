@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+import dpcli
+from dpcli.api.true_value import true_value
+from dpcli.data.advice import Advice, Adviser
+from dpcli.data.artifacts import Artifact
+from dpcli.simulators import hypotension
+from dpcli.simulators.truth import follow
+
+
+def rule(labels, choose, features=()):
+    def advise(cohort):
+        marks = choose(*(cohort.column(name).to_numpy() for name in features))
+        return Advice(labels, np.broadcast_to(marks, (len(cohort), len(labels))))
+
+    return Adviser(advise, None, list(features), np.zeros(0, np.uint64))
+
+
+def always(label):
+    return rule([label], lambda: True)
+
+
+def simulated(world, **options):
+    return dpcli.simulate(dpcli.SimulateSettings(world=world, trajectories=300, **options))
+
+
+def prepared(**options):
+    return dpcli.prepare(
+        simulated("hypotension"), dpcli.PrepareSettings(**hypotension.ROLES | options)
+    )
+
+
+def test_marks_defer_or_share_in_usual_care_proportions():
+    chosen = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 0, 1]], bool)
+    usual = np.tile([0.1, 0.3, 0.6, 0], (4, 1))
+    expected = [usual[0], [1, 0, 0, 0], [0.25, 0.75, 0, 0], [0, 0, 0, 1]]
+    np.testing.assert_allclose(follow(chosen, usual), expected)
+
+
+@pytest.mark.parametrize(("gamma", "known"), [(None, -0.750567), (1, -0.809242)])
+def test_never_treating_sepsis_has_its_known_value(gamma, known):
+    truth = true_value("sepsis", always(0), Artifact(), gamma=gamma)
+    assert truth.is_exact
+    assert truth.value == pytest.approx(known, abs=1e-6)
+
+
+def test_deferring_falls_back_on_the_behaviour_that_was_simulated():
+    like = dpcli.prepare(simulated("sepsis", behavior="optimal"), dpcli.PrepareSettings())
+    truth = true_value("sepsis", rule([0], lambda: False), like)
+    assert truth.is_exact
+    assert [truth.value, truth.usual_care] == pytest.approx([0.374512] * 2, abs=1e-6)
+
+
+def test_the_horizon_ends_the_count():
+    assert true_value("robot-room", always("left"), Artifact(), horizon=3).value == pytest.approx(
+        -0.12
+    )
+
+
+def test_rollouts_through_a_recipe_agree_with_the_exact_value():
+    table = simulated("sepsis")
+    with_history = dpcli.prepare(table, dpcli.PrepareSettings(history=1))
+    ventilate = rule([4, 6], lambda oxygen: oxygen[:, None] == [1, 0], ["oxygen"])
+    exact = true_value("sepsis", ventilate, table, horizon=5)
+    played = true_value("sepsis", ventilate, with_history, horizon=5, n_rollouts=3000)
+    assert (exact.is_exact, played.is_exact) == (True, False)
+    assert played.value == pytest.approx(exact.value, abs=4 * played.value_error)
+    assert played.gain == pytest.approx(exact.gain, abs=4 * played.gain_error)
+
+
+def test_walking_down_the_gridworld_road_earns_one():
+    truth = true_value("gridworld", always("down"), Artifact(), gamma=1, n_rollouts=100)
+    assert (truth.value, truth.value_error) == (1, 0)
+
+
+def test_both_policies_get_the_same_luck():
+    truth = true_value("hypotension", rule(["none"], lambda: False), prepared(), n_rollouts=200)
+    assert (truth.gain, truth.gain_error) == (0, 0)
+    assert truth.value_error > 0
+
+
+def test_heart_failure_does_better_without_fluid_and_nobody_without_treatment():
+    like = prepared()
+    labels = like.frame["action"].unique().to_list()
+    dry = np.array(["fluid" not in label for label in labels])
+    spare = rule(labels, lambda failing: (failing[:, None] == 1) & dry, ["heart_failure"])
+    assert true_value("hypotension", spare, like, n_rollouts=1000).gain > 0.05
+    assert true_value("hypotension", always("none"), like, n_rollouts=1000).gain < -0.1
+
+
+def test_the_value_is_that_of_the_reward_in_the_recipe():
+    like = prepared(death=None, in_range=["map_mmhg=65:"], max_steps=4)
+    logged = like.frame["reward"].sum() / 300
+    truth = true_value("hypotension", always("none"), like, n_rollouts=1000)
+    assert truth.usual_care == pytest.approx(logged, abs=0.25)
+    assert truth.usual_care > 1  # more than survival could earn
+
+
+@pytest.mark.parametrize(
+    ("world", "adviser", "like", "message"),
+    [
+        ("sepsis", always(0), simulated("gridworld"), "came from the world gridworld"),
+        ("sepsis", always("up"), Artifact(), "has no action 'up'"),
+        ("sepsis", rule([0], bool, ["map"]), Artifact(), "lacks 1 of the policy's features"),
+        ("hypotension", always("none"), Artifact(), "prepare --dose"),
+    ],
+)
+def test_advice_from_another_world_is_refused(world, adviser, like, message):
+    with pytest.raises(dpcli.InputError, match=message):
+        true_value(world, adviser, like, n_rollouts=2)
