@@ -62,7 +62,7 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
         "beyond_max_steps": len(ordered) - extract.rows.count(),
     }
     summary = tally.count(extract, state) | {"left_out": left_out, "dropped_rows": dropped}
-    tally.tell(summary, resolved)
+    tally.tell(summary, resolved, is_like=like is not None)
     return _artifact(frame, table, like, settings, recipe, summary)
 
 
@@ -131,6 +131,8 @@ def _artifact(
     fitted["recipe"] = recipe.to_json() if like is None else like.header.fitted["recipe"]
     if recipe.doses:
         fitted["doses"] = describe_doses(recipe.doses)
+    elif recipe.settings.action != "action":
+        fitted.pop("doses", None)
     if recipe.settings.reward != "reward" or recipe.settings.in_range:
         fitted["mortality"] = bool(recipe.settings.death) and not recipe.settings.in_range
     record = provenance("cohort", settings, inputs, step="prepare", summary=summary, fitted=fitted)

@@ -67,6 +67,8 @@ def with_dose_actions(extract: Extract, recipe: Recipe) -> Extract:
 
 def build_state(extract: Extract, recipe: Recipe) -> State:
     state = State(np.zeros(len(extract), bool), _lacks_history(extract, recipe))
+    if UNFAMILIAR in extract:
+        state.is_unfamiliar |= as_numbers(extract.column(UNFAMILIAR)).to_numpy() == 1
     for reading in recipe.readings:
         _add_reading(state, reading, extract, recipe)
     if recipe.settings.lag and not all(reading.is_static for reading in recipe.readings):

@@ -85,7 +85,8 @@ def fit_reading(column: pl.Series, episodes: Episodes) -> Reading | None:
     """Fit on a tidy training column of floats or text. Return None if it offers nothing."""
     if not column.count():
         return None
-    is_static = is_constant_within(column, episodes)
+    compared = per_distinct(column, _level_keys) if column.dtype == pl.String else column
+    is_static = is_constant_within(compared, episodes)
     first_row_share = column.filter(episodes.is_first).count() / int(episodes.is_first.sum())
     seen = (column.name, is_static, first_row_share, column.has_nulls())
     if column.dtype != pl.String:

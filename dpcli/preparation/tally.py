@@ -29,7 +29,7 @@ def count(extract: Extract, state: State) -> dict[str, Any]:
     }
 
 
-def tell(summary: dict[str, Any], settings: PrepareSettings) -> None:
+def tell(summary: dict[str, Any], settings: PrepareSettings, *, is_like: bool) -> None:
     note(
         "Prepared {n_rows:,} rows: {n_trajectories:,} trajectories of {n_patients:,} patients "
         "({n_test_patients:,} held out), {n_features} features, {n_actions} actions".format(
@@ -40,6 +40,9 @@ def tell(summary: dict[str, Any], settings: PrepareSettings) -> None:
         note("No --time was given, so each trajectory's rows were taken in the file's order")
     if settings.lag:
         note("Measurements come from the previous row (--lag 0 if they precede their row's dose)")
+    has_past = summary["n_rows"] > summary["n_trajectories"]
+    if settings.dose and has_past and not (settings.previous_action or is_like):
+        note("The state lacks the previous dose; for infusions, add --previous-action")
     for reason, n_rows in summary["dropped_rows"].items():
         if n_rows:
             note(f"Dropped {n_rows:,} rows: {reason.replace('_', ' ')}")

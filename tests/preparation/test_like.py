@@ -4,10 +4,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from dpcli.api.prepare import prepare
 from dpcli.data import storage
 from dpcli.data.artifacts import Table
 from dpcli.data.sources import read_extract
 from dpcli.errors import InputError
+from dpcli.settings.prepare import PrepareSettings
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +98,14 @@ def test_what_the_recipe_cannot_be_used_for_is_refused(make_extract, prepared, c
         prepared(tonight, like=Table(tonight))
     with pytest.raises(InputError, match="prepared already"):
         prepared(cohort, like=cohort)
+
+
+def test_preparing_twice_changes_nothing(make_extract, prepared, cohort):
+    once = prepared(
+        make_extract(1).with_columns(pl.col("age").replace(list(range(30)), None)), cohort
+    )
+    twice = prepare(once, PrepareSettings())
+    assert once.frame["is_unfamiliar"].any()
+    assert_frame_equal(twice.frame, once.frame, check_dtypes=False)
+    assert twice.header.fitted["doses"] == once.header.fitted["doses"]
+    assert twice.header.fitted["mortality"]

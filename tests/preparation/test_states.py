@@ -89,6 +89,11 @@ def test_categories_ignore_case_and_pool_what_one_patient_has(by_hand):
     }
 
 
+def test_a_baseline_category_is_known_on_the_first_row_however_it_is_spelt(by_hand):
+    columns = {"unit": ["Med\u00a0ICU", "med icu", *["Med ICU"] * 4], "drug": DOSE}
+    assert by_hand(columns, dose=["drug"]).frame["unit=Med ICU"].all()
+
+
 def test_integer_codes_can_be_read_as_categories(by_hand):
     frame = by_hand({"unit": [3, 3, 8, 8, 3, 8]}, category=["unit"]).frame
     assert frame["unit=8"].to_list() == [0, 0, 1, 1, 0, 1]
