@@ -16,6 +16,7 @@ from dpcli.errors import InputError
 from dpcli.report.glossary import Glossary
 from dpcli.report.suppression import Suppression
 from dpcli.settings.report import ReportSettings
+from dpcli.support.precedents import n_distinct
 
 CHAIN = ("table", "cohort", "kernel", "dps", "policy", "evaluation", "clusters", "mdp", "plan")
 
@@ -47,7 +48,7 @@ class Results:
     @cached_property
     def n_training_patients(self) -> int | None:
         if self.cohort is not None:
-            return len(np.unique(self.cohort.episodes.patient[self.cohort.is_train]))
+            return n_distinct(self.cohort.episodes.patient[self.cohort.is_train])
         if "compress" in self.summary:
             return self.summary["compress"]["n_patients"]
         return self.summary.get("find_dps", {}).get("n_precedent_patients")

@@ -121,4 +121,4 @@ def _draw_boxes(axes: Axes, x: Ints, quantiles: Floats, colours: list[str]) -> N
     axes.vlines([*x, *x], [*low, *third], [*first, *high], color=GREY, linewidth=1)
     axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), fc=colours, alpha=0.65))
     axes.hlines(median, left, right, color=INK, linewidth=1.4)
-    axes.locator_params(axis="y", nbins=4)
+    axes.locator_params(axis="y", nbins=5)

@@ -118,7 +118,7 @@ def _shown_outcomes(
     whole = _listed_first(mdp["cluster_outcomes_patients"][index], ends)
     # A patient can be in several rows, so those missing from one may be fewer than the others hold.
     leaves_enough = np.array([hide.shown_in_turn(whole - row) for row in patients])
-    return hide.shown_in_turn(patients, among) & leaves_enough
+    return hide.shown_in_turn(patients, among & leaves_enough[:, 0]) & leaves_enough
 
 
 def _cells(

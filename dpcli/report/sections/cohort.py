@@ -10,6 +10,7 @@ from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.report.suppression import Suppression
 from dpcli.report.wording import percent
+from dpcli.support.precedents import n_distinct
 
 LISTED_ACTIONS = 25
 
@@ -22,7 +23,7 @@ def cohort_section(results: Results) -> Section:
     if hide.is_small(episodes.n_patients):
         return {"patients": hide.count(episodes.n_patients), "is_small": True}
     n_stays = int(episodes.is_last.sum())
-    n_test = len(np.unique(episodes.patient[~cohort.is_train]))
+    n_test = n_distinct(episodes.patient[~cohort.is_train])
     split_shown = n_test and hide.shown_parts([n_test, episodes.n_patients - n_test]).all()
     return {
         "is_small": False,

@@ -9,6 +9,7 @@ from dpcli.data.cohort import Cohort
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.summary.descriptions import Description, describe
+from dpcli.support.precedents import n_distinct
 
 LISTED_CHANGES = 10
 DESCRIBED_ACTIONS = 6
@@ -60,7 +61,7 @@ def _rules(results: Results, train: Cohort, adviser: Adviser) -> list[dict[str, 
     sample = train.subset(order[train.trajectory] < len(order) * DESCRIBED_ROWS / len(train))
     advice = adviser.advise(sample)
     chosen, patient = advice.chosen[: len(sample)], sample.episodes.patient
-    patients = np.array([len(np.unique(patient[rows])) for rows in chosen.T])
+    patients = np.array([n_distinct(patient[rows]) for rows in chosen.T])
     commonest = np.argsort(-chosen.sum(axis=0), kind="stable")[:DESCRIBED_ACTIONS]
     actions = [a for a in commonest if patients[a] >= max(results.settings.min_count, 1)]
     group = np.full(len(sample), len(actions) + 1)

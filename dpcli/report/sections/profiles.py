@@ -14,6 +14,7 @@ from dpcli.report.figures.clusters import Profile, box_plots
 from dpcli.report.results import Results
 from dpcli.report.roster import Cluster
 from dpcli.report.sections.similarity import ranked_features
+from dpcli.support.precedents import n_distinct
 
 N_PROFILES = 12
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)  # an extreme would be one patient's value
@@ -63,7 +64,7 @@ def feature_profile(
     for index, number in enumerate(numbers):
         inside = measured & (label == number)
         groups = [inside & (values == 0), inside & (values == 1)] if is_flag else [inside]
-        patients = [len(np.unique(patient[group])) for group in groups]
+        patients = [n_distinct(patient[group]) for group in groups]
         if inside.any() and not results.suppression.is_small(patients).any():
             table[index] = (
                 values[inside].mean() if is_flag else np.quantile(values[inside], QUANTILES)

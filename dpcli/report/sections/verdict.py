@@ -45,7 +45,7 @@ def verdict_section(results: Results) -> Section:
 
 def _policy(rows: pl.DataFrame, scale: Scale, hide: Suppression, chart_name: str) -> Row:
     main = rows.filter("primary").row(0, named=True)
-    if hide.is_small(rows["n_patients"].max() or 0):
+    if hide.is_small(rows["n_patients"].fill_null(0).to_numpy()).any():
         rows = rows.filter(pl.col("estimator") == "simulator")
     estimated = rows.filter(pl.col("ess").is_not_null()).to_dicts()
     diagnosed = estimated[-1] if estimated else None
