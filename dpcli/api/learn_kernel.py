@@ -18,6 +18,7 @@ from dpcli.progress import note
 from dpcli.settings.learn_kernel import KernelSettings
 
 HELD_OUT_SHARE = 0.15
+FEW_HELD_OUT_PATIENTS = 30
 FEWEST_PATIENTS, N_STRETCHES = 5, 20
 # More rows than these change the result by less than another seed does.
 MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS = 500_000, 20_000
@@ -165,5 +166,7 @@ def _describe(summary: dict[str, Any]) -> None:
     )
     if summary["log_loss"] > 0.99 * summary["baseline_log_loss"]:
         note("The features barely predict the action, so the weights say little.")
+    if n_patients < FEW_HELD_OUT_PATIENTS:
+        note("With so few patients, the weights and scores can change a lot with --seed.")
     if not summary["converged"]:
         note(f"Training was still improving after {summary['n_steps']:,} --training-steps.")

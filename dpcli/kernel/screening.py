@@ -40,8 +40,13 @@ def _held_out_gain(seed: int, standard: Floats, action: Ints, group: Ints) -> Fl
     halves = [rows[screening_sample(action[rows], rng, ROWS_PER_TREE)] for rows in halves]
     if not len(halves[1]):
         return np.zeros(standard.shape[1])
+    n_tried = max(int(standard.shape[1] ** 0.5), standard.shape[1] // 10)
     model = DecisionTreeClassifier(
-        criterion="entropy", max_depth=7, max_features=0.2, min_samples_leaf=5, random_state=seed
+        criterion="entropy",
+        max_depth=7,
+        max_features=n_tried,
+        min_samples_leaf=5,
+        random_state=seed,
     )
     tree = model.fit(standard[halves[0]], action[halves[0]]).tree_
     splits = np.flatnonzero(tree.children_left >= 0)
