@@ -1,6 +1,6 @@
 """Group the decision points into a few clusters that a clinician can recognise."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from dpcli.arrays import Bools, Floats, Ints
-from dpcli.data.artifacts import Archive, Table, provenance
+from dpcli.data import storage
+from dpcli.data.artifacts import Archive, Header, Table, provenance
 from dpcli.data.cohort import Cohort, read_cohort
 from dpcli.data.columns import require_complete, require_numbers
 from dpcli.data.features import Features
@@ -89,7 +90,9 @@ def _cluster_like(cohort: Cohort, like: Table | Archive, settings: ClusterSettin
     summary = like.header.summary["cluster"] | sizes
     summary["n_decision_points"] = int(is_decision_point.sum())
     note(f"Assigned {np.count_nonzero(label):,} of {len(label):,} rows to {sizes['k']} clusters.")
-    inputs = {"like": like, "dps": cohort.table}
+    # What was counted on the other table must not pass for this one's.
+    lent = Header(fitted={key: fitted[key] for key in ("features", "kernel")})
+    inputs = {"like": replace(like, header=lent, digest=storage.digest(like)), "dps": cohort.table}
     return _with_clusters(cohort, label, settings, inputs, fitted["clusters"], summary)
 
 

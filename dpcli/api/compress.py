@@ -175,8 +175,8 @@ def _end_states(cohort: Cohort) -> tuple[list[str], Ints]:
         outcome = pl.Series(["negative", "zero", "positive"]).gather(sign + 1)
     else:
         raise InputError("the table needs a column 'outcome' or 'reward' to say how stays ended")
-    outcome = outcome.scatter(np.flatnonzero(~cohort.episodes.terminal[last]), None)
-    outcome = outcome.fill_null(CUT_OFF)
+    cut_off = np.flatnonzero(~cohort.episodes.terminal[last])
+    outcome = outcome.fill_null("unknown").scatter(cut_off, CUT_OFF)
     names = sorted(outcome.unique(), key=lambda name: (name == CUT_OFF, name))
     if len(names) > MAX_OUTCOMES:
         raise InputError(

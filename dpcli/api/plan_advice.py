@@ -105,7 +105,7 @@ def _precedents(plan: Archive, table: Table) -> Precedents:
     cohort, summary = read_cohort(table), plan.header.summary
     features = summary["compress"]["features"]
     if not (
-        summary["find_dps"]["own_precedents"]
+        summary.get("find_dps", {}).get("own_precedents")
         and cohort.is_train.any()
         and all(name in cohort for name in ["action", *features])
         and np.array_equal(np.sort(cohort.train.fingerprints(features)), plan.arrays["trained_on"])

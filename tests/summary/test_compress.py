@@ -180,3 +180,9 @@ def test_balancing_weights_recover_the_mean_of_the_whole_group():
     assert balancing_weights(standardised(points)[given]) @ points[given] == pytest.approx(
         points.mean(0), abs=0.01
     )
+
+
+def test_a_stay_that_ended_with_no_outcome_is_not_cut_off():
+    mdp = compress(stay([1, 1], ["a", "a"], outcome=pl.Series([None, None], dtype=pl.String)))
+    assert mdp.arrays["states"].tolist() == ["cluster 1", "unknown"]
+    assert plan(mdp).arrays["usual_value"] == pytest.approx([1])
