@@ -7,6 +7,9 @@ OUT ?= out
 
 WRITE = --config $(CONFIG) --quiet -o $@
 
+# `evaluate --require` writes its file and then fails; the next make must not take it for a pass.
+.DELETE_ON_ERROR:
+
 $(OUT)/report.html: $(OUT)/evaluation.parquet $(OUT)/plan.npz
 	$(DPCLI) report $(OUT) $(WRITE)
 

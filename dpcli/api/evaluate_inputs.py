@@ -1,6 +1,7 @@
 """What `evaluate` scores, on which patients, and with which features and discount."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -125,14 +126,9 @@ def adjusted_for(
     if names and not (settings.features or settings.exclude):
         return sorted(names)
     advice = [name for name in settings.policy_column if name not in ROLES + ADDED_BY_STEPS]
-    narrowed = settings.model_copy(
-        update={
-            "features": settings.features or sorted(names),
-            "exclude": [*settings.exclude, *advice],
-            "keep": [*settings.keep, *names],
-        }
-    )
-    return choose_features(cohort, narrowed).names
+    table = replace(cohort.table, frame=cohort.table.frame.drop(advice))
+    wanted = {"features": settings.features or sorted(names)}
+    return choose_features(replace(cohort, table=table), settings.model_copy(update=wanted)).names
 
 
 def discount(advisers: Mapping[str, Adviser], settings: EvaluateSettings) -> float | None:

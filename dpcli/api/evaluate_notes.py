@@ -21,8 +21,7 @@ def describe(frame: pl.DataFrame, summary: Mapping[str, Any]) -> None:
         for line in lines + [line for row in estimated.to_dicts() for line in _diagnostics(row)]:
             note(f"  {line}")
     if "n_patients" in summary:
-        for line in _markov(frame.row(0, named=True)):
-            note(line)
+        note(_markov(frame.row(0, named=True)))
 
 
 def _setting(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -86,6 +85,11 @@ def _diagnostics(row: Row) -> Iterator[str]:
         + (f", and {to_undecide:.2f}-fold to undo the verdict" if to_undecide else "")
         + " (marginal sensitivity model; first order, each step on its own)."
     )
+    if row["markov_outcome_fails"]:
+        yield (
+            "Markov: earlier rows still predict the outcome, so each action was credited with all "
+            "that followed it, which widens the interval. `prepare --history 2` may narrow it."
+        )
     effect = "changes" if row["hangs_on_one_patient"] else "does not change"
     yield (
         f"Influence: leaving out one patient {effect} the verdict, and moves the gain by at most "
@@ -93,17 +97,10 @@ def _diagnostics(row: Row) -> Iterator[str]:
     )
 
 
-def _markov(row: Row) -> Iterator[str]:
-    if row["markov_action_fails"]:
-        yield (
-            f"Markov: earlier rows still predict the action ({row['markov_action']:.1%} less "
-            "error), so clinicians use something that the state lacks. Try `prepare --history 2`."
-        )
-    else:
-        yield "Markov: no sign that earlier rows predict the action once the state is known."
-    if row["markov_outcome_fails"]:
-        yield (
-            "Markov: earlier rows still predict the outcome, so a verdict also had to hold on "
-            "final outcomes alone, and the marginal estimates may be biased. Compare them with "
-            "wdr, and try `prepare --history 2`."
-        )
+def _markov(row: Row) -> str:
+    if not row["markov_action_fails"]:
+        return "Markov: no sign that earlier rows predict the action once the state is known."
+    return (
+        f"Markov: earlier rows still predict the action ({row['markov_action']:.1%} less error), "
+        "so clinicians use something that the state lacks. Try `prepare --history 2`."
+    )

@@ -58,7 +58,7 @@ def estimated_rows(name: str, baseline: Baseline, policy: PolicyModels) -> list[
         "markov_action": baseline.models.action_memory.size,
         "markov_action_fails": baseline.models.action_memory.matters,
         "markov_outcome": baseline.models.outcome_memory.size,
-        "markov_outcome_fails": baseline.models.outcome_memory.matters,
+        "markov_outcome_fails": not policy.is_markov,
     }
     return [
         shared

@@ -11,7 +11,6 @@ from dpcli.evaluation.intervals import (
     ALPHA,
     Uncertain,
     clustered_variance,
-    mean_by_patient,
     phantom_variance,
 )
 from dpcli.evaluation.models import PolicyModels, UsualCare
@@ -97,9 +96,6 @@ def assess(baseline: Baseline, policy: PolicyModels) -> tuple[dict[str, Finding]
         )
         for name, found in estimates.items()
     }
-    for name in ("fqe", PRIMARY):  # these two lean on the Markov property
-        objection = findings[name].objection or _markov_objection(baseline, policy, findings[name])
-        findings[name] = replace(findings[name], objection=objection)
     primary = estimates[PRIMARY]
     assert primary is not None
     return findings, _robustness(baseline, policy, primary, findings[PRIMARY])
@@ -159,34 +155,15 @@ def _finding(
     return Finding(value, gain, overlap, objection)
 
 
-def _markov_objection(baseline: Baseline, policy: PolicyModels, finding: Finding) -> str | None:
-    """Where the state misses part of the prognosis, ask the final outcomes to confirm the gain.
-
-    A treatment that merely reveals how ill a patient is lowers the next state's fitted value, and
-    so looks harmful step by step. Σ w (ρ - 1) (return - V) has mean zero whenever treatment does
-    nothing, whatever the state leaves out.
-    """
-    if not baseline.models.outcome_memory.matters or finding.gain.p_value() >= ALPHA:
-        return None
-    stays, models = baseline.stays, baseline.models
-    ahead = stays.backward(models.censoring * stays.residual(models.value), stays.gamma)
-    scores = stays.totals(policy.state_weight * (policy.ratio - 1) * ahead)
-    check = mean_by_patient(np.sign(finding.gain.estimate) * scores, stays.patient)
-    if check.estimate > check.margin(baseline.n_comparisons):
-        return None
-    return (
-        "the state misses part of the prognosis, and final outcomes alone do not confirm the "
-        "gain; try `prepare --history`"
-    )
-
-
 def _robustness(
     baseline: Baseline, policy: PolicyModels, primary: Estimate, finding: Finding
 ) -> Robustness:
     stays, gain, n_comparisons = baseline.stays, finding.gain, baseline.n_comparisons
     weight = baseline.models.censoring * policy.state_weight * stays.discount
     exposure = weight * (policy.ratio - 1) / stays.n_trajectories
-    residual = stays.residual(policy.value)
+    # A hidden factor may act on the final outcome, not only on the next state.
+    later = stays.backward(stays.residual(baseline.models.value), stays.gamma)
+    residual = stays.residual(policy.value) + stays.gamma * stays.following(later)
     decided = verdict(gain, finding.objection, n_comparisons)[0] != "inconclusive"
     nearest_zero = gain.estimate - np.sign(gain.estimate) * gain.margin(n_comparisons)
     influence = primary.influence - baseline.usual.influence

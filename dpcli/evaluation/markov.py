@@ -13,6 +13,7 @@ LEAST_ROWS = 100
 # With many rows any misfit is significant, so an effect must also be this large to count.
 MATERIAL_FOR_ACTIONS = 0.01
 MATERIAL_FOR_OUTCOMES = 0.15
+PROBE_FADING = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,22 @@ def outcome_memory(stays: Stays, value: Floats) -> Memory:
     undone = mean_by_patient(-stays.totals(revision * ahead) / spread, stays.patient)
     size = min(max(undone.estimate, 0.0), 1.0)
     return Memory(size, size > MATERIAL_FOR_OUTCOMES and undone.estimate > undone.margin())
+
+
+def forgotten(stays: Stays, state_weight: Floats, ratio: Floats, fading: float) -> Floats:
+    """Return a fading sum, per node, of the weight that averaging over earlier rows discarded.
+
+    Each term w[t-1] ρ[t-1] - w[t] has mean zero given the state. So if the state is enough, the
+    sum is unrelated to later outcomes; if not, their product is what marginal weights miss.
+    """
+    discarded = stays.preceding(state_weight * ratio, 1.0) - state_weight
+    return stays.forward(fading * discarded, fading)
+
+
+def has_delayed_effects(
+    stays: Stays, state_weight: Floats, ratio: Floats, residual: Floats
+) -> bool:
+    """Test whether following the policy predicts the `residual` of the next few steps."""
+    scores = stays.totals(forgotten(stays, state_weight, ratio, PROBE_FADING) * residual)
+    delayed = mean_by_patient(scores, stays.patient)
+    return abs(delayed.estimate) > delayed.margin() + 1e-12

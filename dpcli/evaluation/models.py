@@ -1,11 +1,17 @@
 """The fitted parts of the estimators. Each node's come from folds without its patient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dpcli.arrays import Bools, Floats, Ints
-from dpcli.evaluation.markov import Memory, action_memory, outcome_memory
+from dpcli.evaluation.markov import (
+    Memory,
+    action_memory,
+    forgotten,
+    has_delayed_effects,
+    outcome_memory,
+)
 from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother, design
 from dpcli.evaluation.stays import Stays
 from dpcli.evaluation.weights import (
@@ -21,6 +27,7 @@ N_FOLDS = 4
 MOST_SWEEPS = 150
 TOLERANCE = 1e-3  # of the returns' standard deviation, per sweep
 TRACE = 0.5
+CREDIT_IF_MARKOV = 0.75  # per step; an action otherwise gets full credit for all later outcomes
 FADING = (0.0, 0.7)  # per step, in the two running means of earlier forecasts
 
 
@@ -48,6 +55,8 @@ class PolicyModels:
     support: Floats  # see `Propensity`
     value: Floats
     state_weight: Floats  # how much more often the policy reaches this state than usual care
+    late_credit: Floats  # the weight of usual care's residual, for effects that show only later
+    is_markov: bool
     # The same from another fold's fit, to show how much depends on who was fitted on.
     refitted: "PolicyModels | None" = None
 
@@ -157,7 +166,15 @@ def fit_policy(
     followed = chosen[np.arange(len(stays)), stays.action] & (stays.action >= 0)
     ones = np.ones(len(stays))
     if not (advises & stays.logged).any():
-        return PolicyModels(advises & stays.logged, ones, ones, usual.value, ones)
+        return PolicyModels(
+            advises & stays.logged,
+            ones,
+            ones,
+            usual.value,
+            ones,
+            ones - 1,
+            not usual.outcome_memory.matters,
+        )
     estimated = _propensity(stays, usual, chosen, followed)
     probability = estimated.probability
     if known_propensity is not None:
@@ -172,13 +189,25 @@ def fit_policy(
     values, marginals = (
         [np.choose(a, parts) for a in assignments] for parts in zip(*fits, strict=True)
     )
-    residual, is_markov = stays.residual(values[0]), not usual.outcome_memory.matters
-    memory = choose_memory(stays, marginals[0], ratio, residual, is_markov=is_markov)
+    memory = choose_memory(stays, marginals[0], ratio, stays.residual(values[0]))
     weights = [remembering(stays, marginal, ratio, memory) for marginal in marginals]
-    common = (advises & stays.logged, ratio, estimated.support)
-    return PolicyModels(
-        *common, values[0], weights[0], PolicyModels(*common, values[1], weights[1])
+    residual = usual.censoring * stays.residual(usual.value)
+    is_markov = not (
+        usual.outcome_memory.matters or has_delayed_effects(stays, weights[0], ratio, residual)
     )
+    own, refitted = (
+        PolicyModels(
+            advises=advises & stays.logged,
+            ratio=ratio,
+            support=estimated.support,
+            value=value,
+            state_weight=weight,
+            late_credit=forgotten(stays, weight, ratio, CREDIT_IF_MARKOV if is_markov else 1.0),
+            is_markov=is_markov,
+        )
+        for value, weight in zip(values, weights, strict=True)
+    )
+    return replace(own, refitted=refitted)
 
 
 def _propensity(stays: Stays, usual: UsualCare, chosen: Bools, followed: Bools) -> Propensity:

@@ -10,9 +10,7 @@ from dpcli.evaluation.stays import Stays
 MOST_SWEEPS = 40
 TOLERANCE = 0.004
 MEMORIES = (0.0, 0.5, 0.75, 0.9, 0.95, 1.0)
-# The variance that memory may cost, as a factor. It is worth more where the state is incomplete.
-MEMORY_COST = 2.0
-MEMORY_COST_IF_NOT_MARKOV = 8.0
+MEMORY_COST = 2.0  # the variance that it may add, as a factor
 CONTRADICTION = 3.0  # standard errors
 LARGEST_WEIGHT = 1e9
 PRIOR_ROWS = 10.0
@@ -32,7 +30,7 @@ def fit_state_weights(
     later = stays.logged & ~stays.is_first
     if not later[train].any():
         return weight
-    memory = _affordable_memory(stays, weight, ratio, MEMORY_COST)
+    memory = _affordable_memory(stays, weight, ratio)
     # The forest is regrown once the weights have taken shape.
     for n_trees, n_sweeps in ((N_DRAFT_TREES, 3), (N_TREES, MOST_SWEEPS)):
         inflow = stays.preceding(remembering(stays, weight, ratio, memory) * ratio, 1.0)
@@ -83,15 +81,12 @@ def remembering(stays: Stays, marginal: Floats, ratio: Floats, memory: float) ->
     return np.fmin(weight, LARGEST_WEIGHT)
 
 
-def choose_memory(
-    stays: Stays, marginal: Floats, ratio: Floats, residual: Floats, *, is_markov: bool
-) -> float:
+def choose_memory(stays: Stays, marginal: Floats, ratio: Floats, residual: Floats) -> float:
     """Take as much memory as is cheap, and more for as long as more would contradict the estimate.
 
     That is Lepski's method. It catches effects that the state does not carry from row to row.
     """
-    cost = MEMORY_COST if is_markov else MEMORY_COST_IF_NOT_MARKOV
-    cheap = _affordable_memory(stays, marginal, ratio, cost)
+    cheap = _affordable_memory(stays, marginal, ratio)
     memories = [memory for memory in MEMORIES if memory >= cheap]
     weights = [remembering(stays, marginal, ratio, memory) * ratio for memory in memories]
     surprise = float(np.quantile(np.abs(stays.totals(residual)), 0.99))
@@ -109,13 +104,13 @@ def choose_memory(
     return memories[-1]
 
 
-def _affordable_memory(stays: Stays, marginal: Floats, ratio: Floats, cost: float) -> float:
+def _affordable_memory(stays: Stays, marginal: Floats, ratio: Floats) -> float:
     def variance(memory: float) -> float:
         # Cubes rather than squares, because a sample understates the squares of a heavy tail.
         extra = np.abs(remembering(stays, marginal, ratio, memory) * ratio - 1)[stays.logged]
         return float((extra * extra * extra).mean() ** (2 / 3))
 
-    most, chosen = cost * variance(0.0), 0.0
+    most, chosen = MEMORY_COST * variance(0.0), 0.0
     for memory in MEMORIES[1:]:
         if variance(memory) > most:
             break

@@ -12,6 +12,7 @@ import pytest
 
 from dpcli.data import storage
 from dpcli.data.folder import FILES
+from dpcli.errors import InputError
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 RUN = "run hypotension.csv --config dpcli.toml -o out"
@@ -44,6 +45,21 @@ def test_an_unchanged_run_touches_nothing_whatever_the_dates(call, out, tmp_path
     before = {path: path.stat().st_mtime_ns for path in out.iterdir()}
     assert steps_run(call(RUN).stderr) == []
     assert {path: path.stat().st_mtime_ns for path in out.iterdir()} == before
+
+
+@pytest.mark.parametrize("changed", ["extract", "code"])
+def test_another_extract_or_other_code_starts_again(call, out, tmp_path, monkeypatch, changed):
+    def learn_kernel(*arguments):
+        raise InputError("far enough")
+
+    monkeypatch.setattr("dpcli.api.run.learn_kernel", learn_kernel)
+    if changed == "code":
+        monkeypatch.setattr("dpcli.api.run.code_digest", lambda: "another")
+    else:
+        extract = tmp_path / "hypotension.csv"
+        pl.read_csv(extract).with_columns(pl.col("age") + 1).write_csv(extract)
+        os.utime(extract, (0, 0))
+    assert steps_run(call(RUN, status=2).stderr) == ["prepare", "learn-kernel"]
 
 
 def test_a_failure_midway_leaves_the_earlier_result_whole(call, out, demo):

@@ -1,0 +1,146 @@
+"""The true value of every method's policy, in the scenarios of truth_bench.py and on the wards.
+
+    python -m tests.benchmarks.policies scenarios PATH/truth_bench.py
+    python -m tests.benchmarks.policies scenarios PATH/truth_bench.py --d3rlpy OTHER_VENV/bin/python
+    python -m tests.benchmarks.policies wards
+
+Each prints Markdown rows. With --d3rlpy the peer's algorithms are scored in place of ours.
+"""
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import polars as pl
+
+from dpcli.api.find_dps import find_dps
+from dpcli.api.fit_q import fit_q
+from dpcli.api.learn_kernel import learn_kernel
+from dpcli.api.recommend import recommend
+from dpcli.data.artifacts import Table
+from dpcli.data.columns import ROLES
+from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.fit_q import Method, PolicySettings
+from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.settings.recommend import RecommendSettings
+from tests.benchmarks.wards import WARDS
+
+VARIANTS = {method: {"method": method} for method in get_args(Method)} | {
+    "cautious, no gate": {"gate": False},
+    "safe-fqi-mask, kernel": {"method": "safe-fqi-mask", "regressor": "kernel"},
+}
+PEERS = ("DiscreteBCQ", "DiscreteCQL", "DoubleDQN", "DiscreteBC")
+
+
+def decision_points(log):
+    table = Table(log)
+    return find_dps(table, learn_kernel(table, KernelSettings()), SupportSettings())
+
+
+def advised(policy, rows):
+    """Return each row's action, or -1 to defer."""
+    advice = recommend(Table(rows), policy, RecommendSettings(count_up_to=1)).frame
+    return advice["recommended_action"].fill_null(-1).to_numpy()
+
+
+def our_actions(log, probes, world):
+    dps = decision_points(log)
+    for name, options in VARIANTS.items():
+        policy = fit_q(dps, PolicySettings(gamma=world.gamma, **options))
+        yield name, advised(policy, probes.with_row_index("trajectory_id"))
+
+
+def peer_actions(log, probes, world, seed, args):
+    is_last = log.select(pl.col("trajectory_id").is_last_distinct()).to_series()
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(
+            Path(folder, "problem.npz"),
+            states=log.drop(ROLES, strict=False).to_numpy().astype(np.float32),
+            probes=probes.to_numpy().astype(np.float32),
+            cut_off=(is_last & ~log["terminal"]).to_numpy(),
+            n_actions=world.transitions.shape[1],
+            gamma=world.gamma,
+            seed=seed,
+            **{name: log[name].to_numpy() for name in ("action", "reward", "terminal")},
+        )
+        script = Path(__file__).with_name("d3rlpy_policy.py").resolve()
+        for name in args.peers:
+            command = [args.d3rlpy, script, name, str(args.steps), "problem.npz", "actions.npy"]
+            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            yield f"d3rlpy {name}", np.load(Path(folder, "actions.npy"))
+
+
+def true_values(scenario, seed, args):
+    """Log the same table as truth_bench.py does for this seed, and solve for each policy."""
+    rng, world = np.random.default_rng(seed), scenario.world()
+    experts = scenario.behaviour(world, rng)
+    n_states, n_actions, _ = world.transitions.shape
+    log = scenario.log(experts, rng)
+    probes = scenario.observe(np.arange(n_states).repeat(20 if scenario.noise else 1), rng)
+    policies = {"usual care": np.full(len(probes), -1)}
+    policies.update(
+        peer_actions(log, probes, world, seed, args)
+        if args.d3rlpy
+        else our_actions(log, probes, world)
+    )
+    values = {}
+    for name, chosen in policies.items():
+        chosen = chosen.reshape(n_states, -1, 1)
+        follows, defers = (chosen == np.arange(n_actions)).mean(1), (chosen < 0).mean(1)
+        values[name] = np.mean([world.value(follows + defers * expert) for expert in experts])
+    print(scenario.name, seed, {k: round(float(v), 4) for k, v in values.items()}, file=sys.stderr)
+    return values
+
+
+def score_scenarios(args):
+    spec = importlib.util.spec_from_file_location("truth_bench", args.truth_bench)
+    bench = sys.modules["truth_bench"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(bench)
+    scenarios = [s for s in bench.SCENARIOS if not args.only or s.name in args.only]
+    runs = [[true_values(s, seed, args) for seed in range(args.seeds)] for s in scenarios]
+    print("| Method |", " | ".join(scenario.name for scenario in scenarios), "|")
+    for name in runs[0][0]:
+        values = [[run[name] for run in seeds] for seeds in runs]
+        print(f"| {name} |", " | ".join(f"{np.mean(v):.3f} ({min(v):.3f})" for v in values), "|")
+
+
+def score_wards(args):
+    print("| Ward | Rows deferred | Gain (worst seed) | Rows deferred without the gate | Gain |")
+    for name, ward in WARDS.items():
+        runs = []
+        for seed in range(args.seeds):
+            dps = decision_points(ward.log(args.stays, np.random.default_rng(seed)))
+            runs.append([])
+            for gate in (True, False):
+                policy = fit_q(dps, PolicySettings(gate=gate))
+                deferred = policy.header.summary["fit_q"]["share_deferred"]
+                is_moot = deferred == 1 or not (ward.effect or ward.benefit or ward.protection)
+                runs[-1] += [deferred, 0.0 if is_moot else ward.gain(partial(advised, policy))]
+        mean, worst = np.mean(runs, axis=0), np.min(runs, axis=0)
+        cells = (f"{mean[at]:.0%} | {mean[at + 1]:.3f} ({worst[at + 1]:.3f})" for at in (0, 2))
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(required=True)
+    scenarios = commands.add_parser("scenarios")
+    scenarios.add_argument("truth_bench", type=Path)
+    scenarios.add_argument("--only", nargs="*", help="names of scenarios")
+    scenarios.add_argument("--seeds", type=int, default=3)
+    scenarios.add_argument("--d3rlpy", help="absolute path of a Python that has d3rlpy")
+    scenarios.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
+    scenarios.add_argument("--steps", type=int, default=20_000)
+    scenarios.set_defaults(run=score_scenarios)
+    wards = commands.add_parser("wards")
+    wards.add_argument("--stays", type=int, default=5000)
+    wards.add_argument("--seeds", type=int, default=10)
+    wards.set_defaults(run=score_wards)
+    args = parser.parse_args()
+    args.run(args)

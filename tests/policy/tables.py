@@ -1,0 +1,64 @@
+"""Small tables whose answers can be worked by hand."""
+
+import numpy as np
+import polars as pl
+
+from dpcli.api.find_dps import find_dps
+from dpcli.api.fit_q import fit_q
+from dpcli.api.recommend import action_values, recommend
+from dpcli.data.artifacts import Archive, Header, Table
+from dpcli.data.cohort import read_cohort
+from dpcli.data.features import choose_features
+from dpcli.kernel.similarity import Kernel
+from dpcli.settings import FeatureSettings
+from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.fit_q import PolicySettings
+from dpcli.settings.recommend import RecommendSettings
+
+
+def stays(*groups):
+    """Build a table from (number of stays, [(x, action, reward), ...]) groups."""
+    paths = [path for n_stays, path in groups for _ in range(n_stays)]
+    rows = [
+        (number, step, float(x), action, float(reward))
+        for number, path in enumerate(paths)
+        for step, (x, action, reward) in enumerate(path)
+    ]
+    return pl.DataFrame(rows, ["trajectory_id", "step", "x", "action", "reward"], orient="row")
+
+
+def marked(frame, delta=1.0, **support):
+    """Find safe actions under plain Euclidean similarity."""
+    table = Table(frame)
+    features = choose_features(read_cohort(table), FeatureSettings(keep=["*"]))
+    ones = np.ones(len(features.names))
+    header = Header("kernel", fitted={"features": features.to_json()}, summary={"learn_kernel": {}})
+    kernel = Archive(Kernel(features.names, 0 * ones, ones, ones).to_arrays(), header=header)
+    return find_dps(table, kernel, SupportSettings(delta=delta, **support))
+
+
+def learn(frame, rules=None, delta=1.0, min_neighbors=5, **settings):
+    dps = marked(frame, delta, min_neighbors=min_neighbors)
+    return fit_q(dps, PolicySettings(**settings), rules)
+
+
+def probes(**columns):
+    return Table(pl.DataFrame(columns).with_row_index("trajectory_id"))
+
+
+def advise(policy, rules=None, **columns):
+    return recommend(probes(**columns), policy, RecommendSettings(), rules).frame
+
+
+def q_values(policy, **columns):
+    cohort = read_cohort(probes(**columns))
+    return action_values(cohort, policy)[np.argsort(cohort.rows)]
+
+
+# At x = 1, "gamble" paid best but only two patients tried it.
+FORK = stays(
+    (10, [(0, "leave", 3)]),
+    (8, [(0, "stay", 0), (1, "steady", 2)]),
+    (2, [(0, "stay", 0), (1, "gamble", 10)]),
+)
+GAMBLE, LEAVE, STAY, STEADY = range(4)
