@@ -66,7 +66,7 @@ def similar_states(batch: Batch, rng: Rng) -> Family:
     identical = identical_states(batch)
     if identical is not None and 2 * identical.n_cells <= len(batch.inputs):
         return identical
-    n_runs = 1 + int(PROTOTYPE_WORK / batch.inputs.size)
+    n_runs = min(1 + int(PROTOTYPE_WORK / batch.inputs.size), len(ROWS_PER_PROTOTYPE))
     runs = list(zip(ROWS_PER_PROTOTYPE, rng.spawn(n_runs), strict=False))
     return merge(map_blocks(_k_means, runs, batch, _stretch(batch), title="Grouping states"))
 

@@ -84,10 +84,11 @@ def test_the_kernel_regressor_is_a_similarity_weighted_mean():
     x, action, reward = rng.normal(size=200), rng.integers(2, size=200), rng.normal(size=200)
     frame = pl.DataFrame({"trajectory_id": range(200), "x": x, "action": action, "reward": reward})
     policy = learn(frame, delta=np.exp(-0.5), regressor="kernel", method="fqi")
-    middle = x[np.abs(x) < 1]
-    weight = np.exp(-4 * np.subtract.outer(middle, x) ** 2)[:, :, None] * np.eye(2)[action]
-    means = (weight * reward[:, None]).sum(1) / weight.sum(1)
-    assert np.diff(q_values(policy, x=middle)) == pytest.approx(np.diff(means), abs=0.03)
+    similarity = np.exp(-4 * np.subtract.outer(x, x) ** 2)
+    surprise = reward - similarity @ reward / similarity.sum(1)
+    weight = similarity[np.abs(x) < 1, :, None] * np.eye(2)[action]
+    means = (weight * surprise[:, None]).sum(1) / weight.sum(1)
+    assert np.diff(q_values(policy, x=x[np.abs(x) < 1])) == pytest.approx(np.diff(means), abs=1e-4)
 
 
 def test_a_converted_tree_makes_the_same_groups_as_scikit_learn():

@@ -68,7 +68,9 @@ def test_advice_keeps_the_order_of_the_table_and_latest_keeps_last_rows(policy):
 
 def test_a_contraindication_binds_the_backup_and_the_advice():
     rules = rule(never="gamble", when="x >= 1")
-    policy = learn(FORK, rules, method="fqi", regressor="tabular", gamma=0.5)
+    policy = learn(
+        FORK, rules, min_neighbors=2, method="safe-fqi-mask", regressor="tabular", gamma=0.5
+    )
     assert q_values(policy, x=[0.0])[0, STAY] == pytest.approx(1)  # 5 without the rule
     advice = advise(policy, x=[0.0, 1.0])
     assert advice["recommended_action"].to_list() == ["leave", "steady"]
