@@ -72,7 +72,7 @@ def _from_table(
     if len(np.unique(whole.episodes.patient[keep])) < 2:
         if settings.simulator:
             return [], {}
-        raise InputError(_too_few(keep.any(), n_left_out))
+        raise InputError(_too_few(bool(keep.any()), n_left_out))
     cohort = whole.subset(keep)
     cohort.require("action")
     features = inputs.adjusted_for(whole, policies, settings)

@@ -17,7 +17,7 @@ from dpcli.data.features import Features
 from dpcli.errors import InputError
 from dpcli.kernel.similarity import Kernel
 from dpcli.progress import note
-from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.find_dps import MIN_IDENTICAL, MIN_NEIGHBORS, SupportSettings
 from dpcli.support.precedents import Precedents, n_distinct
 from dpcli.support.rule import SupportRule, choose_delta, safe_sets
 
@@ -36,11 +36,7 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
     precedents = Precedents(
         logged, train.episodes.action, train.episodes.patient, len(train.labels)
     )
-    delta = settings.delta
-    if delta is None:
-        rng = np.random.default_rng(settings.seed)
-        delta = choose_delta(precedents, settings.min_neighbors, rng)
-    rule = SupportRule(delta, settings.min_neighbors, settings.fallback)
+    rule = _rule(precedents, settings)
     frame, summary = _mark(cohort, points, precedents, train.labels, rule)
     summary |= {"delta_from_data": settings.delta is None, "own_precedents": True}
     _describe(summary)
@@ -71,6 +67,14 @@ def find_dps_like(table: Table, like: Table | Archive, settings: SupportSettings
     fitted = {"kernel": fitted["kernel"], "support": rule.to_json()}
     record = provenance("dps", applied, inputs, step="find_dps", summary=summary, fitted=fitted)
     return Table(frame, **record)
+
+
+def _rule(precedents: Precedents, settings: SupportSettings) -> SupportRule:
+    delta, n = settings.delta, settings.min_neighbors
+    if delta is None:
+        delta = choose_delta(precedents, n or MIN_NEIGHBORS, np.random.default_rng(settings.seed))
+        n = n or (MIN_IDENTICAL if delta == 1 else None)
+    return SupportRule(delta, n or MIN_NEIGHBORS, settings.fallback)
 
 
 def _stored_precedents(like: Table | Archive) -> tuple[Precedents, list[Label]]:

@@ -25,32 +25,36 @@ from dpcli.support.rule import safe_sets
 MIN_PROPENSITY = {"cautious": 0.03, "bcq": 0.3}
 
 
-def fit_q(dps: Table, settings: PolicySettings, rules: Mapping[str, Any] | None = None) -> Archive:
-    """Learn a policy from the train rows. `rules` is a parsed TOML file of contraindications."""
-    dps.require("dps", "clusters")
-    if "support" not in dps.header.fitted:
-        raise InputError("the table has no safe actions; run `dpcli find-dps` first")
-    train = read_cohort(dps).train
-    train.require("action", "reward")
-    scope = Scope.from_fitted(dps.header.fitted | {"labels": train.labels}).with_rules(rules)
-    episodes, n_features = train.episodes, len(scope.features.names)
-    gamma = settings.gamma or episodes.default_gamma
-    batch = Batch(episodes, scope.inputs(train), n_features, gamma)
-    if not len(batch.with_action(batch.rows())):
-        raise InputError(
-            "no train row has both a known action and an end or a next state, so there is nothing "
-            "to learn from; check the column 'terminal'"
-        )
+def fit_q(
+    dps: Table,
+    settings: PolicySettings,
+    rules: Mapping[str, Any] | None = None,
+    *,
+    regressor: Regressor | None = None,
+) -> Archive:
+    """Learn a policy from the train rows. `rules` is a parsed TOML file of contraindications.
+
+    `regressor` is a `shared_regressor` of the same rows, which saves fitting another.
+    """
+    train, scope, batch = _training_data(dps, settings, rules)
     points = np.ascontiguousarray(scope.points(batch.inputs)[: len(train)])
+    episodes = train.episodes
     precedents = Precedents(points, episodes.action, episodes.patient, episodes.n_actions)
     limits = _limits(train, batch.inputs, scope, precedents)
-    regressor, learned = _learn(batch, limits, scope, settings)
-    summary = _summarise(train, scope, limits, regressor, learned) | {"gamma": gamma}
+    regressor = regressor or _regressor(batch, scope, settings)
+    learned = learn_policy(
+        regressor,
+        _rule(regressor, settings),
+        limits,
+        n_iterations=settings.iterations,
+        learning_rate=settings.learning_rate,
+    )
+    summary = _summarise(train, scope, limits, regressor, learned) | {"gamma": batch.gamma}
     _describe(summary)
     fitted = scope.to_fitted() | {
         "policy": {
             "rule": asdict(learned.policy.rule),
-            "gamma": gamma,
+            "gamma": batch.gamma,
             "value_range": [bound if np.isfinite(bound) else None for bound in batch.value_range],
         }
     }
@@ -62,6 +66,32 @@ def fit_q(dps: Table, settings: PolicySettings, rules: Mapping[str, Any] | None 
     return Archive(arrays, **record)
 
 
+def shared_regressor(dps: Table, settings: PolicySettings) -> Regressor:
+    """Fit the part of `fit_q` that is the same for every method and n, and for every δ unless the
+    regressor is `kernel`."""
+    _, scope, batch = _training_data(dps, settings, None)
+    return _regressor(batch, scope, settings)
+
+
+def _training_data(
+    dps: Table, settings: PolicySettings, rules: Mapping[str, Any] | None
+) -> tuple[Cohort, Scope, Batch]:
+    dps.require("dps", "clusters")
+    if "support" not in dps.header.fitted:
+        raise InputError("the table has no safe actions; run `dpcli find-dps` first")
+    train = read_cohort(dps).train
+    train.require("action", "reward")
+    scope = Scope.from_fitted(dps.header.fitted | {"labels": train.labels}).with_rules(rules)
+    gamma = settings.gamma or train.episodes.default_gamma
+    batch = Batch(train.episodes, scope.inputs(train), len(scope.features.names), gamma)
+    if not len(batch.with_action(batch.rows())):
+        raise InputError(
+            "no train row has both a known action and an end or a next state, so there is nothing "
+            "to learn from; check the column 'terminal'"
+        )
+    return train, scope, batch
+
+
 def _limits(train: Cohort, inputs: Floats, scope: Scope, precedents: Precedents) -> Limits:
     safe = safe_mask(train, scope.labels)
     is_supported = train.column("is_supported").to_numpy()
@@ -71,28 +101,16 @@ def _limits(train: Cohort, inputs: Floats, scope: Scope, precedents: Precedents)
     return Limits(safe, is_supported, scope.forbidden(inputs))
 
 
-def _learn(
-    batch: Batch, limits: Limits, scope: Scope, settings: PolicySettings
-) -> tuple[Regressor, Learned]:
-    is_gated = settings.method == "cautious" and settings.gate
-    regressor = build_regressor(
-        settings.regressor,
-        batch,
-        squared_radius(scope.support.delta),
-        np.random.default_rng(settings.seed),
-        with_evidence=is_gated,
-    )
+def _regressor(batch: Batch, scope: Scope, settings: PolicySettings) -> Regressor:
+    radius, rng = squared_radius(scope.support.delta), np.random.default_rng(settings.seed)
+    return build_regressor(settings.regressor, batch, radius, rng, with_evidence=settings.is_gated)
+
+
+def _rule(regressor: Regressor, settings: PolicySettings) -> Rule:
     least = settings.min_propensity
     least = MIN_PROPENSITY.get(settings.method, 0.0) if least is None else least
-    is_doubted = is_gated and regressor.evidence is not None and regressor.evidence.doubt
-    rule = Rule(settings.method, settings.margin, least, may_deviate=not is_doubted)
-    return regressor, learn_policy(
-        regressor,
-        rule,
-        limits,
-        n_iterations=settings.iterations,
-        learning_rate=settings.learning_rate,
-    )
+    is_doubted = settings.is_gated and regressor.evidence is not None and regressor.evidence.doubt
+    return Rule(settings.method, settings.margin, least, may_deviate=not is_doubted)
 
 
 def _summarise(

@@ -90,10 +90,9 @@ def _advice(decisions: Decisions, n_precedents: Ints, labels: Sequence[Label]) -
         }
     )
     n_listed = np.bincount(row, minlength=len(action))
-    lists = evidence.group_by(pl.Series("row", row), maintain_order=True).agg(
-        evidence=pl.struct(evidence.columns)
-    )
-    lists = pl.concat([lists["evidence"], pl.Series([[]], dtype=lists["evidence"].dtype)])
+    by_row = evidence.group_by(pl.Series("row", row), maintain_order=True)
+    lists = by_row.agg(evidence=pl.struct(evidence.columns))["evidence"]
+    lists = pl.concat([lists, pl.Series([[]], dtype=lists.dtype)])
     return {
         "recommended_action": names.gather(pl.Series(action).replace(DEFER, None)),
         "reason": pl.Series(REASONS).gather(decisions.reason),

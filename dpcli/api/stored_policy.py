@@ -117,7 +117,8 @@ class StoredPolicy:
         action, usual_care, q, *evidence = map(np.concatenate, zip(*found, strict=True))
         action[is_unfamiliar] = DEFER
         reason = self.policy.rule.reasons(action, limits, is_unfamiliar)
-        usual_care, q = (np.clip(value, *self.value_range) for value in (usual_care, q))
+        least, most = self.value_range
+        usual_care, q = (np.clip(value, least, most) for value in (usual_care, q))
         return Decisions(limits, action, reason, usual_care, q, *evidence)
 
     def decide_for(self, cohort: Cohort) -> Decisions:

@@ -10,7 +10,7 @@ import polars as pl
 from dpcli.api.evaluate import evaluate
 from dpcli.api.evaluate_rows import COLUMNS, Row, simulated_row
 from dpcli.api.find_dps import find_dps, training_precedents
-from dpcli.api.fit_q import fit_q
+from dpcli.api.fit_q import fit_q, shared_regressor
 from dpcli.api.learn_kernel import learn_kernel
 from dpcli.api.prepare import prepare
 from dpcli.api.recommend import policy_adviser
@@ -21,6 +21,7 @@ from dpcli.data.cohort import read_cohort
 from dpcli.errors import InputError
 from dpcli.kernel.similarity import Kernel
 from dpcli.parallel import map_blocks
+from dpcli.policy.learning import Regressor
 from dpcli.progress import note, silenced, stage
 from dpcli.settings import FeatureSettings, flag
 from dpcli.settings.evaluate import EvaluateSettings
@@ -64,6 +65,10 @@ class _Trial:
     seed: int
     table: Table
     kernel: Archive
+
+    def marked(self, support: Support) -> Table:
+        delta, n = support
+        return find_dps(self.table, self.kernel, SupportSettings(delta=delta, min_neighbors=n))
 
 
 def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None = None) -> Table:
@@ -129,7 +134,7 @@ def _start(
 ) -> _Trial:
     if table is None:
         options = _given(settings, SampleSettings) | {"world": settings.simulator, "seed": seed}
-        table = simulate(SimulateSettings(**options))
+        table = simulate(SimulateSettings.model_validate(options))
         if settings.simulator == "hypotension":
             table = prepare(table, PrepareSettings(**hypotension.ROLES, test_share=0))
     if kernel is None:
@@ -145,7 +150,8 @@ def _rows(trial: _Trial, grid: Grid, settings: SweepSettings) -> list[Row]:
     for support, method in product(supports, methods):
         owner.setdefault(_key(method, support, settings), support)
     blocks = [(one, [key for key in owner if owner[key] == one]) for one in supports]
-    fitted = map_blocks(_fit, blocks, trial, settings, title="Fitting")
+    regressor = _shared_regressor(trial, supports[0], settings)
+    fitted = map_blocks(_fit, blocks, trial, regressor, settings, title="Fitting")
     shares = dict(zip(supports, (found for found, _ in fitted), strict=True))
     policies = {key: policy for _, some in fitted for key, policy in some.items()}
     scores = dict(zip(policies, _score(list(policies.values()), trial, settings), strict=True))
@@ -180,13 +186,32 @@ def _key(method: Method, support: Support, settings: SweepSettings) -> Key:
     return method, None if is_free else support
 
 
+def _shared_regressor(trial: _Trial, support: Support, settings: SweepSettings) -> Regressor | None:
+    if settings.regressor == "kernel":
+        return None
+    # Only cautious asks more of it: the evidence for its gate.
+    method = "cautious" if "cautious" in settings.method else settings.method[0]
+    return shared_regressor(trial.marked(support), _policy_settings(method, trial, settings))
+
+
+def _policy_settings(method: Method, trial: _Trial, settings: SweepSettings) -> PolicySettings:
+    return PolicySettings(
+        method=method, regressor=settings.regressor, gamma=settings.gamma, seed=trial.seed
+    )
+
+
 def _fit(
-    block: tuple[Support, list[Key]], trial: _Trial, settings: SweepSettings
+    block: tuple[Support, list[Key]],
+    trial: _Trial,
+    regressor: Regressor | None,
+    settings: SweepSettings,
 ) -> tuple[Row, dict[Key, Archive]]:
-    (delta, n), keys = block
-    dps = find_dps(trial.table, trial.kernel, SupportSettings(delta=delta, min_neighbors=n))
-    shared = {"regressor": settings.regressor, "gamma": settings.gamma, "seed": trial.seed}
-    policies = {one: fit_q(dps, PolicySettings(method=one[0], **shared)) for one in keys}
+    support, keys = block
+    dps = trial.marked(support)
+    policies = {
+        key: fit_q(dps, _policy_settings(key[0], trial, settings), regressor=regressor)
+        for key in keys
+    }
     return dps.header.summary["find_dps"], policies
 
 

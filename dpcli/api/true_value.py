@@ -150,4 +150,5 @@ class _Reader:
         """Return each trajectory's discounted sum of the reward that the policy was fitted on."""
         rows = self.prepared(log).sort(KEYS)
         reward = rows["reward"].fill_null(0).to_numpy()
-        return np.bincount(rows["trajectory_id"], reward * self.gamma ** rows["step"].to_numpy())
+        discounted = reward * self.gamma ** rows["step"].to_numpy()
+        return np.bincount(rows["trajectory_id"], discounted).astype(float)

@@ -58,9 +58,8 @@ def self_normalised(stays: Stays, log_weight: Floats, values: Floats) -> Estimat
     log_mean = np.where(np.isinf(log_mean), 0.0, log_mean - np.log(stays.n_trajectories))
     weight = np.exp(log_weight - log_mean[stays.step])
     terms = stays.by_step(stays.discount * weight * values) / stays.n_trajectories
-    influence = np.bincount(
-        stays.trajectory, weight * (stays.discount * values - terms[stays.step])
-    )
+    centred = weight * (stays.discount * values - terms[stays.step])
+    influence = np.bincount(stays.trajectory, centred).astype(float)
     for sign in (1, -1):  # what a finished stay adds to later denominators, summed in log space
         with np.errstate(divide="ignore"):
             logs = np.r_[np.log((sign * terms).clip(0)) - log_mean, -np.inf]

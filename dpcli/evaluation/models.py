@@ -181,7 +181,7 @@ def fit_policy(
         is_known = followed & (chosen.sum(axis=1) == 1)
         probability = np.where(is_known, known_propensity, probability)
     ratio = np.where(advises & stays.logged, followed / probability, 1.0)
-    predictors = usual.predictors.with_columns(np.log(estimated.probability), advises * 1.0)
+    predictors = usual.predictors.with_columns(np.log(estimated.probability), advises.astype(float))
     shared = (stays, predictors, usual.fold, usual.fold_values, advises, ratio, usual.seed)
     folds = list(range(len(usual.fold_values)))
     fits = map_blocks(_fit_policy_fold, folds, *shared, title="Modelling the policy's outcomes")

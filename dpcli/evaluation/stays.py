@@ -52,7 +52,7 @@ class Stays:
     def discount(self) -> Floats:
         return self.gamma**self.step
 
-    def following(self, values: Floats) -> Floats:
+    def following(self, values: Floats | Bools) -> Floats:
         """Return each node's successor's value, or 0 where there is none."""
         return np.where(self.continues, np.roll(values, -1), 0.0)
 
@@ -65,13 +65,13 @@ class Stays:
 
     def totals(self, values: Floats) -> Floats:
         """Return each trajectory's discounted sum."""
-        return np.bincount(self.trajectory, self.discount * values)
+        return np.bincount(self.trajectory, self.discount * values).astype(float)
 
     def by_patient(self, per_trajectory: Floats) -> Floats:
-        return np.bincount(self.patient, per_trajectory)
+        return np.bincount(self.patient, per_trajectory).astype(float)
 
     def by_step(self, values: Floats | Bools) -> Floats:
-        return np.bincount(self.step, values)
+        return np.bincount(self.step, values).astype(float)
 
     def forward(self, offset: Floats, factor: Floats | float) -> Floats:
         """Solve x[t] = offset[t] + factor[t] x[t-1] within each stay."""

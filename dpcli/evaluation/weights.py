@@ -26,7 +26,7 @@ def fit_state_weights(
     It is the fixed point of w(s') = E[w(s) ρ | s'], with w = 1 on first rows. Averaging at
     every step keeps its variance from growing with the horizon.
     """
-    weight = np.ones(len(stays))
+    weight: Floats = np.ones(len(stays))
     later = stays.logged & ~stays.is_first
     if not later[train].any():
         return weight

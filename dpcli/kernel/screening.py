@@ -59,7 +59,7 @@ def _held_out_gain(seed: int, standard: Floats, action: Ints, group: Ints) -> Fl
         shifts.append(shares[left] - shares[right])
     weight = size[left] * size[right] / np.maximum(size[splits], 1) / len(halves[1])
     gain = weight * (shifts[0] * shifts[1] / (shares[0] + RARE_SHARE)).sum(1)
-    return np.bincount(tree.feature[splits], gain, minlength=standard.shape[1])
+    return np.bincount(tree.feature[splits], gain, minlength=standard.shape[1]).astype(float)
 
 
 def thesis_importance(standard: Floats, action: Ints, rng: Rng) -> Floats:

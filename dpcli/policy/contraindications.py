@@ -46,7 +46,7 @@ def forbidden_actions(
         for feature, comparison, number in rule.when:
             values = states[:, features.index(feature)]
             holds &= COMPARISONS[comparison](values, values.dtype.type(number))
-        forbidden[np.ix_(holds, rule.actions)] = True
+        forbidden[np.flatnonzero(holds)[:, None], rule.actions] = True
     return forbidden
 
 

@@ -59,7 +59,7 @@ def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats
     episodes = batch.episodes
 
     def by_patient(values: Floats) -> Floats:
-        return np.bincount(episodes.patient, values)
+        return np.bincount(episodes.patient, values).astype(float)
 
     def z(values: Floats) -> float:
         return _ratio(values.sum(), np.sqrt(np.square(values).sum()))
@@ -83,7 +83,7 @@ def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats
         recorded=_recorded(batch),
         habit=habit,
         habit_z=z(agreeing),
-        spillover=_ratio(afterwards.sum(), (1 - habit) * np.square(advantage) @ n_later),
+        spillover=_ratio(afterwards.sum(), (1 - habit) * float(np.square(advantage) @ n_later)),
     )
 
 
@@ -102,7 +102,7 @@ def _recorded(batch: Batch) -> float:
         return 0.0
 
     def unexplained(before: Floats, after: Floats) -> float:
-        return float(after @ after - _ratio((before @ after) ** 2, before @ before))
+        return float(after @ after) - _ratio(float(before @ after) ** 2, float(before @ before))
 
     shares = []
     for column in batch.inputs.T[: batch.n_features]:

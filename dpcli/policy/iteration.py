@@ -43,7 +43,8 @@ def iterate(
     Q-learning's Q ← Q + α·(target - Q), from Q = 0.
     """
     enough = schedule.tolerance * _size(batch.returns)
-    value, target = start.astype(np.float64), np.zeros(len(batch.episodes))
+    value: Floats = start.astype(np.float64)
+    target = np.zeros(len(batch.episodes))
     extrapolate, n_iterations = _Anderson(), 0
     with stage("Iterating Q") as advance:
         while n_iterations < schedule.most_iterations:

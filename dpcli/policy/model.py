@@ -87,6 +87,7 @@ class Located:
 
     def estimates(self, fit: Fit) -> Estimates:
         usual, spread = self.usual(fit.level), np.sqrt(self.mean(fit.variance))
+        advantage: Floats
         if self.pair_cells is not None:
             q = look_up(self.pair_cells, fit.advantage).reshape(len(usual), -1)
             advantage = q - usual[:, None]

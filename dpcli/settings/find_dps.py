@@ -6,6 +6,9 @@ from pydantic import Field
 
 from dpcli.settings import SeededSettings
 
+MIN_NEIGHBORS = 5
+MIN_IDENTICAL = 3  # a precedent in the very same state says more than one in a similar state
+
 
 class SupportSettings(SeededSettings):
     delta: float | None = Field(
@@ -15,12 +18,13 @@ class SupportSettings(SeededSettings):
         description="Least similarity of a neighbour. By default it is chosen so that the median "
         "state has 10 times --min-neighbors patients as neighbours.",
     )
-    min_neighbors: int = Field(
-        default=5,
+    min_neighbors: int | None = Field(
+        default=None,
         ge=1,
         le=1_000_000,
         description="Distinct neighbouring patients who must have been given an action for it to "
-        "be safe.",
+        f"be safe. By default {MIN_NEIGHBORS}, or {MIN_IDENTICAL} where the data give a "
+        "--delta of 1, so that neighbours are identical states.",
     )
     fallback: Literal["nearest", "all"] = Field(
         default="nearest",

@@ -28,7 +28,7 @@ class PolicySettings(SeededSettings):
         "and otherwise 0.98.",
     )
     margin: float = Field(
-        default=0.5, ge=0, description="Standard errors that cautious takes off each advantage."
+        default=0.25, ge=0, description="Standard errors that cautious takes off each advantage."
     )
     gate: bool = Field(
         default=True,
@@ -48,3 +48,7 @@ class PolicySettings(SeededSettings):
     learning_rate: float = Field(
         default=1.0, ge=0.01, le=1, description="Move Q by this share of each update (Q-learning)."
     )
+
+    @property
+    def is_gated(self) -> bool:
+        return self.method == "cautious" and self.gate

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from dpcli.settings import FeatureSettings
-from dpcli.settings.find_dps import SupportSettings
+from dpcli.settings.find_dps import MIN_NEIGHBORS
 from dpcli.settings.fit_q import Method, RegressorName
 from dpcli.settings.simulate import SampleSettings, WorldName
 
@@ -17,7 +17,7 @@ class SweepSettings(SampleSettings, FeatureSettings):
         "quarter to four times the one chosen from the data.",
     )
     min_neighbors: list[Annotated[int, Field(ge=1, le=1_000_000)]] = Field(
-        default=[SupportSettings.model_fields["min_neighbors"].default],
+        default=[MIN_NEIGHBORS],
         min_length=1,
         description="Neighbouring patients that make an action safe (repeatable).",
     )

@@ -6,6 +6,8 @@ In heart failure, fluid corrects little and floods the lungs, and the clinicians
 act on the charted pressure and lactate alone, so nothing that confounds is hidden.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from scipy.special import expit
@@ -30,7 +32,7 @@ DECIMALS = {
     "lactate_mmol_l": 1,
     "creatinine_mg_dl": 1,
 }
-ROLES = {
+ROLES: dict[str, Any] = {
     "id": "stay_id",
     "patient": "patient_id",
     "time": "hour",

@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 
 from dpcli.api.find_dps import find_dps
-from dpcli.api.fit_q import fit_q
+from dpcli.api.fit_q import fit_q, shared_regressor
 from dpcli.api.learn_kernel import learn_kernel
 from dpcli.api.recommend import recommend
 from dpcli.data.artifacts import Table
@@ -33,6 +33,8 @@ from tests.benchmarks.wards import WARDS
 
 VARIANTS = {method: {"method": method} for method in get_args(Method)} | {
     "cautious, no gate": {"gate": False},
+    "cautious, margin 0.5": {"margin": 0.5},
+    "safe-fqi-mask, extra-trees": {"method": "safe-fqi-mask", "regressor": "extra-trees"},
     "safe-fqi-mask, kernel": {"method": "safe-fqi-mask", "regressor": "kernel"},
 }
 PEERS = ("DiscreteBCQ", "DiscreteCQL", "DoubleDQN", "DiscreteBC")
@@ -51,8 +53,10 @@ def advised(policy, rows):
 
 def our_actions(log, probes, world):
     dps = decision_points(log)
+    blend = shared_regressor(dps, PolicySettings(gamma=world.gamma))
     for name, options in VARIANTS.items():
-        policy = fit_q(dps, PolicySettings(gamma=world.gamma, **options))
+        regressor = None if "regressor" in options else blend
+        policy = fit_q(dps, PolicySettings(gamma=world.gamma, **options), regressor=regressor)
         yield name, advised(policy, probes.with_row_index("trajectory_id"))
 
 

@@ -86,7 +86,7 @@ def test_an_action_that_half_of_the_patients_never_get_allows_no_verdict():
     row = primary(frame.with_row_index("trajectory_id"), always=["1"])
     assert row["verdict"] == "inconclusive" and "overlap" in row["reason"]
     assert row["share_unsupported"] == pytest.approx(0.5, abs=0.05)
-    assert 0 <= row["value_lower"] and row["value_upper"] <= 2
+    assert row["value_lower"] >= 0 and row["value_upper"] <= 2
 
 
 def trial(effect, n_patients=400):

@@ -53,6 +53,18 @@ def dps(kernel):
     return find_dps(Table(ward()), kernel, DEFAULTS)
 
 
+@pytest.mark.parametrize(
+    ("copies", "given", "expected"),
+    [(1, {}, 5), (200, {}, 3), (200, {"delta": 1}, 5), (200, {"min_neighbors": 4}, 4)],
+)
+def test_n_falls_to_3_only_where_the_data_give_identical_neighbours(
+    kernel, copies, given, expected
+):
+    frame = ward().with_columns(pl.col("map", "lactate").gather(np.arange(1200) // copies))
+    marked = find_dps(Table(frame), kernel, SupportSettings(**given))
+    assert marked.header.summary["find_dps"]["min_neighbors"] == expected
+
+
 def test_safe_sets_follow_the_published_formula(kernel, dps):
     frame, arrays = dps.frame, kernel.arrays
     assert_frame_equal(frame.drop(ADDED), ward())
