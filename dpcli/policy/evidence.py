@@ -38,8 +38,10 @@ class Evidence:
         """Say why the policy should defer everywhere, if it should."""
         if self.z < LEAST_Z:
             return "no action's advantage held up on patients left out of the fit"
-        # A record of past doses stands in for severity, which makes any dose look harmful.
-        unconfirmed = self.recorded > HALF and self.outcome_z < LEAST_OUTCOME_Z
+        # The next state proves less where a record of past doses stands in for severity, or where
+        # the state plainly lacks something. Elsewhere final outcomes need only point the same way.
+        is_suspect = self.recorded > HALF or self.habit_z > SIGNIFICANT_Z
+        unconfirmed = self.outcome_z < (LEAST_OUTCOME_Z if is_suspect else 0)
         if unconfirmed or (self.lasting < HALF and self.lasting_z < -SIGNIFICANT_Z):
             return "the advantages seen in the next state did not show in the final outcomes"
         # A trait tied to the outcome as closely as to the choice would give a strength of `habit`.
