@@ -17,18 +17,17 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-import polars as pl
 
 from dpcli.api.find_dps import find_dps
 from dpcli.api.fit_q import fit_q, shared_regressor
 from dpcli.api.learn_kernel import learn_kernel
 from dpcli.api.recommend import recommend
 from dpcli.data.artifacts import Table
-from dpcli.data.columns import ROLES
 from dpcli.settings.find_dps import SupportSettings
 from dpcli.settings.fit_q import Method, PolicySettings
 from dpcli.settings.learn_kernel import KernelSettings
 from dpcli.settings.recommend import RecommendSettings
+from tests.benchmarks.peer_problem import PEER_SCRIPT, write_problem
 from tests.benchmarks.wards import WARDS
 
 VARIANTS = {method: {"method": method} for method in get_args(Method)} | {
@@ -61,21 +60,11 @@ def our_actions(log, probes, world):
 
 
 def peer_actions(log, probes, world, seed, args):
-    is_last = log.select(pl.col("trajectory_id").is_last_distinct()).to_series()
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(
-            Path(folder, "problem.npz"),
-            states=log.drop(ROLES, strict=False).to_numpy().astype(np.float32),
-            probes=probes.to_numpy().astype(np.float32),
-            cut_off=(is_last & ~log["terminal"]).to_numpy(),
-            n_actions=world.transitions.shape[1],
-            gamma=world.gamma,
-            seed=seed,
-            **{name: log[name].to_numpy() for name in ("action", "reward", "terminal")},
-        )
-        script = Path(__file__).with_name("d3rlpy_policy.py").resolve()
+        sizes = {"n_actions": world.transitions.shape[1], "gamma": world.gamma, "seed": seed}
+        write_problem(Path(folder), log, probes=probes.to_numpy().astype(np.float32), **sizes)
         for name in args.peers:
-            command = [args.d3rlpy, script, name, str(args.steps), "problem.npz", "actions.npy"]
+            command = [args.d3rlpy, PEER_SCRIPT, name, str(args.steps)]
             subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
             yield f"d3rlpy {name}", np.load(Path(folder, "actions.npy"))
 

@@ -1,0 +1,66 @@
+"""Time `dpcli fit-q` against fitted Q iteration on scikit-learn's HistGradientBoostingRegressor.
+
+The peer has default settings, and regresses on the same train rows, features and action. Each of
+its iterations is one fit and a prediction for every action. A few are timed and scaled to 50; it
+is not charged for imports, files or safe sets.
+
+    python tests/benchmarks/fit_q_speed.py dps.parquet
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
+from timing import time_call, time_dpcli
+
+from dpcli.data.cohort import read_cohort
+from dpcli.data.sources import read_table
+from dpcli.policy.batch import Batch
+
+N_ITERATIONS = 50
+
+
+def peer_iteration(batch, value):
+    episodes, rows = batch.episodes, batch.with_action(batch.rows())
+    pairs = np.column_stack([batch.inputs, np.zeros(len(batch.inputs), np.float32)])
+    pairs[rows, -1] = episodes.action[rows]
+    model = HistGradientBoostingRegressor(random_state=0)
+    model.fit(pairs[rows], batch.target(value)[rows])
+    best = np.full(len(pairs), -np.inf)
+    for action in range(episodes.n_actions):
+        pairs[:, -1] = action
+        best = np.maximum(best, model.predict(pairs))
+    return best
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("dps", type=Path, help="the output of `dpcli find-dps`")
+    parser.add_argument("--sample", type=int, default=3, help="iterations of the peer to time")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "policy.npz")
+        ours = {
+            options: time_dpcli("fit-q", args.dps, *options.split(), "-o", output)
+            for options in ("", "--no-gate")  # a closed gate shortens the last loop
+        }
+    threadpool_limits(1)
+    train = read_cohort(read_table(args.dps)).train
+    names = train.table.header.fitted["features"]["names"]
+    batch = Batch(train.episodes, train.states(names), len(names), train.episodes.default_gamma)
+    # Starting from the logged returns makes the timed iterations like later ones.
+    value, costs = np.resize(batch.returns, len(batch.inputs)), []
+    for _ in range(args.sample):
+        value, cost = time_call(peer_iteration, batch, value)
+        costs.append(cost.cpu)
+    peer = N_ITERATIONS * np.mean(costs)
+    print(f"peer: {np.round(costs, 1)} CPU s per iteration, {peer:,.0f} in all (extrapolated)")
+    for options, cost in ours.items():
+        print(f"fit-q {options}: {cost}; {peer / cost.cpu:.1f} times less CPU")
+
+
+if __name__ == "__main__":
+    main()
