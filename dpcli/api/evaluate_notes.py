@@ -102,5 +102,6 @@ def _markov(row: Row) -> str:
         return "Markov: no sign that earlier rows predict the action once the state is known."
     return (
         f"Markov: earlier rows still predict the action ({row['markov_action']:.1%} less error), "
-        "so clinicians use something that the state lacks. Try `prepare --history 2`."
+        "so clinicians use something that the state lacks. The estimates allow for the previous "
+        "action; `prepare --history 2` gives the policy and the estimates more of the past."
     )

@@ -90,7 +90,7 @@ def estimate_all(
     returns, residual = stays.totals(reward), censoring * stays.residual(policy.value)
     start, usual_residual = policy.value[stays.is_first], stays.residual(usual_value)
     marginal = doubly_robust(stays, policy.value, censoring * policy.state_weight * policy.ratio)
-    marginal = marginal.plus(stays.totals(policy.late_credit * usual_residual * censoring))
+    marginal = marginal.plus(stays.totals(policy.late_credit))
     sampled = {
         "observed": weighted_mean(stays, np.where(np.isinf(log_final), -np.inf, 0.0), returns),
         "is": mean_of(final * returns, final[stays.trajectory]),

@@ -28,6 +28,7 @@ MOST_SWEEPS = 150
 TOLERANCE = 1e-3  # of the returns' standard deviation, per sweep
 TRACE = 0.5
 CREDIT_IF_MARKOV = 0.75  # per step; an action otherwise gets full credit for all later outcomes
+MOST_ACTIONS_RECALLED = 25
 FADING = (0.0, 0.7)  # per step, in the two running means of earlier forecasts
 
 
@@ -55,7 +56,7 @@ class PolicyModels:
     support: Floats  # see `Propensity`
     value: Floats
     state_weight: Floats  # how much more often the policy reaches this state than usual care
-    late_credit: Floats  # the weight of usual care's residual, for effects that show only later
+    late_credit: Floats  # the effects of earlier actions that show only in this row's outcome
     is_markov: bool
     # The same from another fold's fit, to show how much depends on who was fitted on.
     refitted: "PolicyModels | None" = None
@@ -78,8 +79,10 @@ def fit_usual_care(stays: Stays, states: Floats, n_actions: int, seed: int) -> U
     # The action check needs a model of the state alone, though two folds will do for that.
     probabilities = model_actions(predictors, fold % 2 if of_outcomes.matters else fold)
     of_actions = action_memory(stays, predictors.matrix, probabilities, fold)
-    if of_outcomes.matters:
-        predictors = predictors.with_columns(*_earlier_forecasts(stays, np.choose(fold, values)))
+    history = _earlier_forecasts(stays, np.choose(fold, values)) if of_outcomes.matters else []
+    history += _earlier_actions(stays, action) if of_actions.matters else []
+    if history:
+        predictors = predictors.with_columns(*history)
         values, cut_risk = _model_outcomes(stays, predictors, fold, seed, values)
         probabilities = model_actions(predictors, fold)
     value, censoring = np.choose(fold, values), censoring_weights(stays, cut_risk)
@@ -92,6 +95,13 @@ def _earlier_forecasts(stays: Stays, value: Floats) -> list[Floats]:
     """Summarise what a stay's past says about its prognosis, for a state that does not say it."""
     before = np.where(stays.is_first, value, np.roll(value, 1))
     return [stays.forward(before * (1 - fading * ~stays.is_first), fading) for fading in FADING]
+
+
+def _earlier_actions(stays: Stays, action: Ints) -> list[Floats]:
+    """Flag the previous row's action, for the commonest ones, since clinicians tend to carry on."""
+    counts = np.bincount(action[stays.logged])
+    commonest = np.argsort(-counts, kind="stable")[: min(MOST_ACTIONS_RECALLED, (counts > 0).sum())]
+    return [stays.preceding((action == code) * 1.0, 0.0) for code in commonest]
 
 
 def _model_outcomes(
@@ -191,10 +201,16 @@ def fit_policy(
     )
     memory = choose_memory(stays, marginals[0], ratio, stays.residual(values[0]))
     weights = [remembering(stays, marginal, ratio, memory) for marginal in marginals]
-    residual = usual.censoring * stays.residual(usual.value)
+    # A clinician who followed the policy before may go on doing so. Usual care's residual would
+    # credit the earlier action with that; the policy's own, on the rows that follow it, does not.
+    if usual.action_memory.matters:
+        residual = usual.censoring * ratio * stays.residual(values[0])
+    else:
+        residual = usual.censoring * stays.residual(usual.value)
     is_markov = not (
         usual.outcome_memory.matters or has_delayed_effects(stays, weights[0], ratio, residual)
     )
+    fading = CREDIT_IF_MARKOV if is_markov else 1.0
     own, refitted = (
         PolicyModels(
             advises=advises & stays.logged,
@@ -202,7 +218,7 @@ def fit_policy(
             support=estimated.support,
             value=value,
             state_weight=weight,
-            late_credit=forgotten(stays, weight, ratio, CREDIT_IF_MARKOV if is_markov else 1.0),
+            late_credit=residual * forgotten(stays, weight, ratio, fading),
             is_markov=is_markov,
         )
         for value, weight in zip(values, weights, strict=True)

@@ -20,6 +20,7 @@ CASES = {
     "null": lambda a: worlds.null_case(),
     "null-small": lambda a: worlds.null_case(150),
     "null-noisy": lambda a: worlds.null_case(noise=1.0),
+    "null-inertia": lambda a: worlds.null_case(noise=1.0, inertia=3.0),
     "null-cut-off": lambda a: worlds.null_case(cut_off=0.2),
     "one-step": lambda a: worlds.one_step_case(),
 }

@@ -130,19 +130,20 @@ def hypotension_case():
     return Case(draw, settings, truth.value, truth.usual_care, {"policy": policy})
 
 
-def useless_treatment(n_stays, rng, noise=0.0, cut_off=0.0):
+def useless_treatment(n_stays, rng, noise=0.0, cut_off=0.0, inertia=0.0):
     """Treatment goes to the sickest and does nothing.
 
     With `noise`, severity is measured badly and the table holds the previous treatment, which then
     betrays severity. With `cut_off`, that share of the sicker patients is lost at each step.
+    With `inertia`, that much log odds favours the previous choice, which the table then lacks.
     """
     stay, severity = np.arange(n_stays), rng.normal(size=n_stays)
     treated, steps = np.zeros(n_stays, bool), []
     while len(stay):
         seen = severity + noise * rng.normal(size=len(stay))
         state = {"severity": seen, "lab": rng.normal(size=len(stay))}
-        state |= {"was_treated": treated} if noise else {}
-        treated = rng.random(len(stay)) < expit(1.2 * seen - 1.5)
+        state |= {"was_treated": treated} if noise and not inertia else {}
+        treated = rng.random(len(stay)) < expit(1.2 * seen - 1.5 + inertia * treated)
         ends = (rng.random(len(stay)) < 0.2) | (len(steps) == 11)
         died = rng.random(len(stay)) < expit(1.5 * severity - 1.5)
         outcome = {"reward": ends * (1.0 - 2 * died), "terminal": ends, "action": treated * 1}

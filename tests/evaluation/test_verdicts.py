@@ -10,7 +10,12 @@ from dpcli.data.artifacts import Table
 from dpcli.settings.evaluate import EvaluateSettings
 from dpcli.settings.simulate import SimulateSettings
 from dpcli.simulators import robot_room
-from tests.benchmarks.evaluation_worlds import confounded_once, null_case, useless_treatment
+from tests.benchmarks.evaluation_worlds import (
+    confounded_once,
+    null_case,
+    sepsis_mixture,
+    useless_treatment,
+)
 
 
 def scored(frame, **settings):
@@ -52,13 +57,22 @@ def test_every_adjusted_estimator_finds_the_robots_optimal_value(known):
     assert found["marginal-dr"]["verdict"] == "better"
 
 
-@pytest.mark.parametrize("options", [{}, {"noise": 1.0}, {"cut_off": 0.2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"noise": 1.0}, {"noise": 1.0, "inertia": 3.0}, {"cut_off": 0.2}]
+)
 def test_withholding_a_useless_treatment_from_the_sickest_is_no_gain(options):
     frame = useless_treatment(2000, np.random.default_rng(0), **options)
     found = scored(frame, always=["0"])
     assert found["observed"]["gain_lower"] > 0  # the trap: the untreated do far better
     assert {found[name]["verdict"] for name in ("observed", "marginal-dr")} == {"inconclusive"}
     assert covers(found["marginal-dr"], "value", null_case().value)
+
+
+def test_an_action_is_not_credited_with_its_clinicians_later_skill():
+    case = sepsis_mixture(trained=False)
+    rows = evaluate(case.draw(1), {}, case.settings).frame
+    row = rows.filter("primary").row(0, named=True)
+    assert row["markov_action_fails"] and covers(row, "value", case.value)
 
 
 def test_a_policy_that_always_defers_is_usual_care_under_every_estimator():
