@@ -11,6 +11,7 @@ from dpcli.evaluation.intervals import (
     ALPHA,
     Uncertain,
     clustered_variance,
+    patients_behind_variance,
     phantom_variance,
 )
 from dpcli.evaluation.models import PolicyModels, UsualCare
@@ -22,6 +23,9 @@ from dpcli.evaluation.stays import Stays
 CORRECTED_BY = {"is": "dr", "pdis": "dr", "wis": "wdr", "fqe": PRIMARY}
 HOPELESS_ESS = 3.0
 HOPELESS_UNSEEN = 0.5
+# Over several steps the data also choose the weights' memory and the credit, which no sum shows.
+# Without this allowance on the error, coverage in simulated worlds was 90 to 93%.
+ALLOWANCE = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +138,13 @@ def _finding(
     model_variance += (overlap.unseen * baseline.spread) ** 2
     if overlap.ess < min(HOPELESS_ESS, stays.n_patients) or overlap.unseen > HOPELESS_UNSEEN:
         model_variance += np.ptp(baseline.possible) ** 2
+    allowance = ALLOWANCE if stays.horizon > 1 and policy.advises.any() else 1.0
 
     def uncertain(estimate: float, influence: Floats, weight: Floats) -> Uncertain:
         variance = clustered_variance(influence, stays.patient) + model_variance
         variance += phantom_variance(stays, weight, baseline.surprise)
-        return Uncertain(estimate, float(variance**0.5), max(overlap.ess - 1, 1.0))
+        freedom = min(overlap.ess - 1, 1 + patients_behind_variance(influence, stays.patient))
+        return Uncertain(estimate, allowance * float(variance**0.5), max(freedom, 1.0))
 
     possible = float(np.clip(found.value, *baseline.possible))
     value = uncertain(possible, found.influence, found.weight)

@@ -43,6 +43,12 @@ def clustered_variance(influence: Floats, patient: Ints) -> float:
     return float(np.square(sums).sum() / len(influence) ** 2 * len(sums) / max(len(sums) - 1, 1))
 
 
+def patients_behind_variance(influence: Floats, patient: Ints) -> float:
+    """Return how many patients the variance really rests on: few, if some of them dominate it."""
+    squares = np.square(np.bincount(patient, influence - influence.mean()))
+    return float(1 / np.square(squares / squares.sum()).sum()) if squares.any() else np.inf
+
+
 def mean_by_patient(scores: Floats, patient: Ints) -> Uncertain:
     error = clustered_variance(scores, patient) ** 0.5
     return Uncertain(float(scores.mean()), error, max(int(patient.max()), 1))

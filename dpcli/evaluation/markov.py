@@ -14,6 +14,8 @@ LEAST_ROWS = 100
 MATERIAL_FOR_ACTIONS = 0.01
 MATERIAL_FOR_OUTCOMES = 0.15
 PROBE_FADING = 0.5
+# Strict, because a chance finding would add the very noise that raised it to the estimate.
+LEAST_DELAYED_Z = 3.0
 
 
 @dataclass(frozen=True)
@@ -91,4 +93,4 @@ def has_delayed_effects(
     """Test whether following the policy predicts the `residual` of the next few steps."""
     scores = stays.totals(forgotten(stays, state_weight, ratio, PROBE_FADING) * residual)
     delayed = mean_by_patient(scores, stays.patient)
-    return abs(delayed.estimate) > delayed.margin() + 1e-12
+    return abs(delayed.estimate) > LEAST_DELAYED_Z * delayed.error + 1e-12
