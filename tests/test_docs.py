@@ -64,6 +64,7 @@ def test_every_output_column_and_array_is_documented(call, demo, tmp_path):
     for path in [*demo.glob("*.npz"), demo / "evaluation.parquet", *tmp_path.glob("*.parquet")]:
         made = storage.read(path)
         names[made.header.kind] = made.arrays if isinstance(made, Archive) else made.frame.columns
+    names["policy"] = [re.sub(r"partition\d+_", "", name) for name in names["policy"]]
     assert names.keys() == KINDS.keys() - {"cohort", "dps", "clusters"}
     missing = {kind: unmentioned(names[kind], "".join(PAGES.values())) for kind in names}
     assert not any(missing.values()), str(missing)

@@ -16,6 +16,7 @@ from dpcli.learners.boosting import Boosted
 from dpcli.learners.cells import look_up
 from dpcli.learners.prototypes import Prototypes
 from dpcli.learners.trees import Forest
+from dpcli.parallel import map_blocks
 from dpcli.support.tiles import distinct_rows
 
 Partition = Forest | Prototypes
@@ -141,8 +142,10 @@ def with_action(inputs: Floats, action: Ints | int, n_actions: int) -> Floats:
 
 def _pair_cells(pairs: Forest, inputs: Floats, n_actions: int) -> Ints:
     distinct, place = distinct_rows(inputs)
-    inputs = inputs[distinct]
-    cells = np.empty((len(place), n_actions, len(pairs.roots)), np.int32)
-    for action in range(n_actions):
-        cells[:, action] = pairs.cells(with_action(inputs, action, n_actions))[place]
-    return cells.reshape(-1, len(pairs.roots))
+    shared = (pairs, inputs[distinct], n_actions)
+    cells = map_blocks(_action_cells, range(n_actions), *shared, title="Finding leaves", local=True)
+    return np.stack(cells, axis=1)[place].reshape(-1, len(pairs.roots))
+
+
+def _action_cells(action: int, pairs: Forest, inputs: Floats, n_actions: int) -> Ints:
+    return pairs.cells(with_action(inputs, action, n_actions))

@@ -29,7 +29,7 @@ from dpcli.support.tiles import distinct_rows
 FALLBACK_WEIGHT = 1e-9
 MOST_LANDMARKS = 2000
 EXTRA_TREES = (10, 50)
-MOST_PAIR_CELLS = 2e8  # states times actions times trees, of 4 bytes each
+MOST_PAIR_CELLS = 2e7  # states times actions times trees: the work of one iteration
 MOST_ROWS_PER_EXTRA_TREE = 50_000
 
 
