@@ -7,6 +7,7 @@ import numpy as np
 
 from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.episodes import NO_STATE, UNKNOWN_ACTION, Episodes
+from dpcli.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +76,11 @@ class Stays:
 
     def forward(self, offset: Floats, factor: Floats | float) -> Floats:
         """Solve x[t] = offset[t] + factor[t] x[t-1] within each stay."""
-        return _recurrence(offset, factor * ~self.is_first)
+        return recurrence(offset, factor * ~self.is_first)
 
     def backward(self, offset: Floats, factor: Floats | float) -> Floats:
         """Solve x[t] = offset[t] + factor[t] x[t+1] within each stay."""
-        return _recurrence(offset[::-1], (factor * self.continues)[::-1])[::-1]
+        return recurrence(offset[::-1], (factor * self.continues)[::-1])[::-1]
 
     @cached_property
     def possible_returns(self) -> tuple[float, float]:
@@ -124,13 +125,3 @@ def lay_out(episodes: Episodes, gamma: float, horizon: int) -> Stays:
         gamma=gamma,
         horizon=horizon,
     )
-
-
-def _recurrence(offset: Floats, factor: Floats) -> Floats:
-    """Solve x[i] = offset[i] + factor[i] x[i-1], doubling the reach at each pass."""
-    solved, factor, reach = offset.astype(np.float64), factor.astype(np.float64), 1
-    while reach < len(solved) and factor.any():
-        solved[reach:] += factor[reach:] * solved[:-reach]
-        factor[reach:] = factor[reach:] * factor[:-reach]
-        reach *= 2
-    return solved

@@ -7,6 +7,7 @@ import numpy as np
 
 from dpcli.arrays import Bools, Floats, Ints
 from dpcli.data.episodes import NO_STATE, Episodes
+from dpcli.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +38,8 @@ class Batch:
         return self.sum_ahead(self.episodes.reward)
 
     def sum_ahead(self, values: Floats) -> Floats:
-        """Return Σ γ^k·values[row + k] within each trajectory, doubling the span at each pass."""
-        total, trajectory = values.astype(np.float64), self.episodes.trajectory
-        for doubling in range(int(self.episodes.step.max()).bit_length()):
-            span = 2**doubling
-            same = trajectory[span:] == trajectory[:-span]
-            total[:-span] += self.gamma**span * total[span:] * same
-        return total
+        """Return Σ γ^k·values[row + k] within each trajectory."""
+        return recurrence(values[::-1], (self.gamma * ~self.episodes.is_last)[::-1])[::-1]
 
     @cached_property
     def value_range(self) -> tuple[float, float]:

@@ -36,6 +36,16 @@ class SeededSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice.")
 
 
+class DiscountedSettings(SeededSettings):
+    gamma: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="Discount per step. By default 1 where all reward comes on the last row, "
+        "and otherwise 0.98.",
+    )
+
+
 class FeatureSettings(Settings):
     """For every step that chooses the features."""
 

@@ -4,23 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from dpcli.settings import SeededSettings
+from dpcli.settings import DiscountedSettings
 
 Rule = Literal["treatments", "first", "last", "most-common"]
 
 
-class CompressSettings(SeededSettings):
+class CompressSettings(DiscountedSettings):
     summary_action: Rule | None = Field(
         default=None,
         description="How a visit's actions become one. By default treatments (which were given "
         "at all) where actions came from doses, and otherwise first.",
-    )
-    gamma: float | None = Field(
-        default=None,
-        gt=0,
-        le=1,
-        description="Discount per step. By default 1 where all reward comes on the last row, "
-        "and otherwise 0.98.",
     )
     balance: bool = Field(
         default=True,

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from dpcli.settings import SeededSettings
+from dpcli.settings import DiscountedSettings
 
 Method = Literal["cautious", "fqi", "fqi-mask", "safe-fqi", "safe-fqi-mask", "bcq", "spibb", "dprl"]
 RegressorName = Literal["auto", "extra-trees", "tabular", "kernel"]
 
 
-class PolicySettings(SeededSettings):
+class PolicySettings(DiscountedSettings):
     method: Method = Field(
         default="cautious",
         description="How an action is chosen. cautious leaves usual care only for a clear gain "
@@ -19,13 +19,6 @@ class PolicySettings(SeededSettings):
     regressor: RegressorName = Field(
         default="auto",
         description="How Q is fitted. auto blends several models by cross-validation.",
-    )
-    gamma: float | None = Field(
-        default=None,
-        gt=0,
-        le=1,
-        description="Discount per step. By default 1 where all reward comes on the last row, "
-        "and otherwise 0.98.",
     )
     margin: float = Field(
         default=0.25, ge=0, description="Standard errors that cautious takes off each advantage."
