@@ -39,9 +39,10 @@ VARIANTS = {method: {"method": method} for method in get_args(Method)} | {
 PEERS = ("DiscreteBCQ", "DiscreteCQL", "DoubleDQN", "DiscreteBC")
 
 
-def decision_points(log):
+def decision_points(log, min_neighbors=None):
     table = Table(log)
-    return find_dps(table, learn_kernel(table, KernelSettings()), SupportSettings())
+    kernel = learn_kernel(table, KernelSettings())
+    return find_dps(table, kernel, SupportSettings(min_neighbors=min_neighbors))
 
 
 def advised(policy, rows):
@@ -50,10 +51,11 @@ def advised(policy, rows):
     return advice["recommended_action"].fill_null(-1).to_numpy()
 
 
-def our_actions(log, probes, world):
-    dps = decision_points(log)
+def our_actions(log, probes, world, args):
+    dps = decision_points(log, args.min_neighbors)
     blend = shared_regressor(dps, PolicySettings(gamma=world.gamma))
-    for name, options in VARIANTS.items():
+    for name in args.methods:
+        options = VARIANTS[name]
         regressor = None if "regressor" in options else blend
         policy = fit_q(dps, PolicySettings(gamma=world.gamma, **options), regressor=regressor)
         yield name, advised(policy, probes.with_row_index("trajectory_id"))
@@ -80,7 +82,7 @@ def true_values(scenario, seed, args):
     policies.update(
         peer_actions(log, probes, world, seed, args)
         if args.d3rlpy
-        else our_actions(log, probes, world)
+        else our_actions(log, probes, world, args)
     )
     values = {}
     for name, chosen in policies.items():
@@ -96,10 +98,11 @@ def score_scenarios(args):
     bench = sys.modules["truth_bench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(bench)
     scenarios = [s for s in bench.SCENARIOS if not args.only or s.name in args.only]
-    runs = [[true_values(s, seed, args) for seed in range(args.seeds)] for s in scenarios]
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    runs = [[true_values(scenario, seed, args) for seed in seeds] for scenario in scenarios]
     print("| Method |", " | ".join(scenario.name for scenario in scenarios), "|")
     for name in runs[0][0]:
-        values = [[run[name] for run in seeds] for seeds in runs]
+        values = [[run[name] for run in by_seed] for by_seed in runs]
         print(f"| {name} |", " | ".join(f"{np.mean(v):.3f} ({min(v):.3f})" for v in values), "|")
 
 
@@ -127,6 +130,9 @@ if __name__ == "__main__":
     scenarios.add_argument("truth_bench", type=Path)
     scenarios.add_argument("--only", nargs="*", help="names of scenarios")
     scenarios.add_argument("--seeds", type=int, default=3)
+    scenarios.add_argument("--first-seed", type=int, default=0)
+    scenarios.add_argument("--methods", nargs="*", default=list(VARIANTS), choices=VARIANTS)
+    scenarios.add_argument("--min-neighbors", type=int)
     scenarios.add_argument("--d3rlpy", help="absolute path of a Python that has d3rlpy")
     scenarios.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
     scenarios.add_argument("--steps", type=int, default=20_000)
