@@ -14,9 +14,9 @@ from dpcli.policy.batch import Batch
 
 # The blend is chosen on the same held-out rows, so chance alone gives a z of 1 or 2.
 LEAST_Z = 3.0
-LEAST_OUTCOME_Z = 1.645  # 5%, one-sided
 SIGNIFICANT_Z = 2.5
 HALF = 0.5
+SLIGHT_HABIT = 0.05
 STRONG_HABIT = 1 / 3
 ROWS_FOR_RECORDS = 50_000
 
@@ -39,16 +39,16 @@ class Evidence:
         if self.z < LEAST_Z:
             return "no action's advantage held up on patients left out of the fit"
         # The next state proves less where a record of past doses stands in for severity, or where
-        # the state plainly lacks something. Elsewhere final outcomes need only point the same way.
-        is_suspect = self.recorded > HALF or self.habit_z > SIGNIFICANT_Z
-        unconfirmed = self.outcome_z < (LEAST_OUTCOME_Z if is_suspect else 0)
+        # the state plainly lacks something.
+        has_habit = self.habit > SLIGHT_HABIT and self.habit_z > SIGNIFICANT_Z
+        unconfirmed = (self.recorded > HALF or has_habit) and self.outcome_z < SIGNIFICANT_Z
         if unconfirmed or (self.lasting < HALF and self.lasting_z < -SIGNIFICANT_Z):
             return "the advantages seen in the next state did not show in the final outcomes"
         # A trait tied to the outcome as closely as to the choice would give a strength of `habit`.
         explains_it = self.habit > max(self.strength, STRONG_HABIT) or (
             self.spillover > HALF and self.lasting_z > SIGNIFICANT_Z
         )
-        if self.habit_z > SIGNIFICANT_Z and explains_it:
+        if has_habit and explains_it:
             return (
                 "the choices follow something about each patient that the table lacks, and it "
                 "could account for the apparent gain"

@@ -115,13 +115,13 @@ def _total(
     sequels: sparse.csr_array, patient: Ints, draws: Floats, members: Ints, weights: Floats
 ) -> Floats:
     """Sum the weighted rows `members` of `sequels`, under each draw of the patients' weights."""
-    patients, place = np.unique(patient[members], return_inverse=True)
-    grouping = sparse.csr_array((weights, (place, members)), shape=(len(patients), len(patient)))
-    return ((grouping @ sequels).T @ draws[patients]).T
+    entries = weights, (patient[members], members)
+    grouping = sparse.csr_array(entries, shape=(len(draws), len(patient)))
+    return ((grouping @ sequels).T @ draws).T
 
 
 def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
-    mass = np.bincount(np.unique(patient, return_inverse=True)[1], weights)
+    mass = np.bincount(patient, weights)[np.bincount(patient) > 0]
     return len(mass), float(mass.sum() ** 2 / (mass @ mass)) if len(mass) else 0.0
 
 

@@ -22,12 +22,12 @@ SOUND = Evidence(
     [
         ({}, None),
         ({"z": 2.9}, "held up"),
-        ({"outcome_z": -0.1}, "final outcomes"),
-        ({"recorded": 0.9}, "final outcomes"),
-        ({"recorded": 0.9, "outcome_z": 2}, None),
+        ({"habit": 0.01, "habit_z": 3}, None),
+        ({"recorded": 0.9, "outcome_z": 2}, "final outcomes"),
+        ({"recorded": 0.9, "outcome_z": 3}, None),
         ({"habit": 0.1, "habit_z": 3}, "final outcomes"),
-        ({"habit": 0.1, "habit_z": 3, "outcome_z": 2}, None),
-        ({"habit": 0.5, "habit_z": 3, "outcome_z": 2}, "the table lacks"),
+        ({"habit": 0.1, "habit_z": 3, "outcome_z": 3}, None),
+        ({"habit": 0.5, "habit_z": 3, "outcome_z": 3}, "the table lacks"),
         ({"lasting": 0.3, "lasting_z": -3}, "final outcomes"),
     ],
 )
