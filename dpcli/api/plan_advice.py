@@ -108,6 +108,7 @@ def _precedents(plan: Archive, table: Table) -> Precedents:
         summary.get("find_dps", {}).get("own_precedents")
         and cohort.is_train.any()
         and all(name in cohort for name in ["action", *features])
+        and cohort.train.labels == plan.arrays["raw_actions"].tolist()
         and np.array_equal(np.sort(cohort.train.fingerprints(features)), plan.arrays["trained_on"])
     ):
         raise InputError(NO_PRECEDENTS)

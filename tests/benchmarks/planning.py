@@ -91,11 +91,12 @@ def opened_with_whole_visit(table):
 
 def plans(world, table):
     mdp = compress(table)
-    yield "default", plan(mdp)
-    yield "--confidence 0.5", plan(mdp, PlanSettings(confidence=0.5))
-    yield "--no-balance", plan(compress(table, CompressSettings(balance=False)))
+    yield "default", table, plan(mdp)
+    yield "--confidence 0.5", table, plan(mdp, PlanSettings(confidence=0.5))
+    yield "--no-balance", table, plan(compress(table, CompressSettings(balance=False)))
     if world != "no-effect":
-        yield "any time in the visit", plan(compress(opened_with_whole_visit(table)))
+        relabelled = opened_with_whole_visit(table)
+        yield "any time in the visit", relabelled, plan(compress(relabelled))
 
 
 def score(world, table, made):
@@ -118,9 +119,9 @@ def main():
         for n_stays in args.stays:
             tables = (clustered(world, n_stays, seed) for seed in range(args.seeds))
             scores = pl.DataFrame(
-                {"plan": name} | score(world, table, made)
+                {"plan": name} | score(world, source, made)
                 for table in tables
-                for name, made in plans(world, table)
+                for name, source, made in plans(world, table)
             )
             for (name,), rows in scores.group_by("plan", maintain_order=True):
                 print(
