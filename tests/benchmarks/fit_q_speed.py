@@ -39,7 +39,7 @@ def peer_iteration(batch, value):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dps", type=Path, help="the output of `dpcli find-dps`")
-    parser.add_argument("--sample", type=int, default=3, help="iterations of the peer to time")
+    parser.add_argument("--sample", type=int, default=1, help="iterations of the peer to time")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "policy.npz")
