@@ -70,3 +70,11 @@ def test_the_commands_pipe_and_take_an_overrides_file(sepsis, dpcli, tmp_path):
     assert "Override 'cluster 1: force 6' costs" in done.stderr
     visits, edges = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("visits", "edges"))
     assert edges["count"].sum() == len(visits)
+
+
+def test_a_plan_refuses_its_training_rows_under_other_action_labels(demo):
+    cohort, made = storage.read(demo / "cohort.parquet"), storage.read(demo / "plan.npz")
+    assert plan_adviser(made, cohort).advise(read_cohort(cohort)).chosen.any()
+    renamed = Table(cohort.frame.with_columns(pl.col("action").replace("none", "a")))
+    with pytest.raises(InputError, match="table that the plan was made from"):
+        plan_adviser(made, renamed).advise(read_cohort(cohort))
