@@ -70,11 +70,12 @@ def find_dps_like(table: Table, like: Table | Archive, settings: SupportSettings
 
 
 def _rule(precedents: Precedents, settings: SupportSettings) -> SupportRule:
-    delta, n = settings.delta, settings.min_neighbors
+    delta, n = settings.delta, settings.min_neighbors or MIN_NEIGHBORS
     if delta is None:
-        delta = choose_delta(precedents, n or MIN_NEIGHBORS, np.random.default_rng(settings.seed))
-        n = n or (MIN_IDENTICAL if delta == 1 else None)
-    return SupportRule(delta, n or MIN_NEIGHBORS, settings.fallback)
+        delta = choose_delta(precedents, n, np.random.default_rng(settings.seed))
+        if delta == 1 and settings.min_neighbors is None:
+            n = MIN_IDENTICAL
+    return SupportRule(delta, n, settings.fallback)
 
 
 def _stored_precedents(like: Table | Archive) -> tuple[Precedents, list[Label]]:

@@ -24,7 +24,7 @@ CORRECTED_BY = {"is": "dr", "pdis": "dr", "wis": "wdr", "fqe": PRIMARY}
 HOPELESS_ESS = 3.0
 HOPELESS_UNSEEN = 0.5
 # Over several steps the data also choose the weights' memory and the credit, which no sum shows.
-# Without this allowance on the error, coverage in simulated worlds was 90 to 93%.
+# The error is widened by this factor, calibrated on simulated worlds.
 ALLOWANCE = 1.1
 
 

@@ -88,7 +88,7 @@ def estimate_all(
     final = weight[~stays.continues]
     reward = stays.reward + stays.is_cut_off * policy.value
     returns, residual = stays.totals(reward), censoring * stays.residual(policy.value)
-    start, usual_residual = policy.value[stays.is_first], stays.residual(usual_value)
+    start = policy.value[stays.is_first]
     marginal = doubly_robust(stays, policy.value, censoring * policy.state_weight * policy.ratio)
     marginal = marginal.plus(stays.totals(policy.late_credit))
     sampled = {
@@ -98,7 +98,7 @@ def estimate_all(
         "pdis": mean_of(stays.totals(weight * reward), weight),
     }
     # The stays seen to the end show by how much the extrapolation of the others is off.
-    correction = stays.totals((censoring - 1) * usual_residual)
+    correction = stays.totals((censoring - 1) * stays.residual(usual_value))
     usual = doubly_robust(stays, usual_value, censoring)
     direct_gain = float((start - usual_value[stays.is_first]).mean())
     return {name: found and found.plus(correction) for name, found in sampled.items()} | {

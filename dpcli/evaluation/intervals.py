@@ -43,10 +43,18 @@ def clustered_variance(influence: Floats, patient: Ints) -> float:
     return float(np.square(sums).sum() / len(influence) ** 2 * len(sums) / max(len(sums) - 1, 1))
 
 
+def effective_share(weight: Floats) -> float:
+    """Return Kish's effective sample size as a share of the actual one."""
+    if not weight.any():
+        return 0.0
+    weight = weight / weight.max()
+    return float(weight.sum() ** 2 / np.square(weight).sum() / len(weight))
+
+
 def patients_behind_variance(influence: Floats, patient: Ints) -> float:
     """Return how many patients the variance really rests on: few, if some of them dominate it."""
     squares = np.square(np.bincount(patient, influence - influence.mean()))
-    return float(1 / np.square(squares / squares.sum()).sum()) if squares.any() else np.inf
+    return len(squares) * effective_share(squares) if squares.any() else np.inf
 
 
 def mean_by_patient(scores: Floats, patient: Ints) -> Uncertain:

@@ -14,7 +14,7 @@ N_TREES = 6
 N_DRAFT_TREES = 1
 MOST_ROWS_PER_TREE = 20_000
 FARTHEST = 5.0  # standard deviations: one outlier must not steer a linear model
-MOST_FEATURES_TRIED = 20
+ROWS_TO_TRY_ALL_FEATURES = 20  # the share tried falls with the rows, to one feature per split
 MIN_LEAF = 8
 LARGEST_MIN_LEAF = 250
 PRIOR_ROWS = (3.0, 12.0, 50.0, 200.0, 1000.0, 1e6)
@@ -121,5 +121,5 @@ class Smoother:
 def _grow(binned: Binned, rows: Ints, target: Floats, min_leaf: int, rng: Rng) -> Forest:
     size = min(MOST_ROWS_PER_TREE, -(-len(rows) // 2))
     drawn = np.sort(rng.choice(rows, size, replace=False))
-    growth = Growth(min_leaf, feature_share=min(0.35, MOST_FEATURES_TRIED / len(binned.codes)))
+    growth = Growth(min_leaf, feature_share=min(0.35, ROWS_TO_TRY_ALL_FEATURES / len(binned.codes)))
     return grow_tree(binned, drawn, target[drawn], None, growth, rng)

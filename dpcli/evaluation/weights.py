@@ -118,14 +118,6 @@ def _affordable_memory(stays: Stays, marginal: Floats, ratio: Floats) -> float:
     return chosen
 
 
-def effective_share(weight: Floats) -> float:
-    """Return Kish's effective sample size as a share of the actual one."""
-    if not weight.any():
-        return 0.0
-    weight = weight / weight.max()
-    return float(weight.sum() ** 2 / np.square(weight).sum() / len(weight))
-
-
 def censoring_weights(stays: Stays, cut_risk: Floats) -> Floats:
     """Return the inverse probability that each node's stay had not been cut off before it.
 
