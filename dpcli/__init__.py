@@ -1,22 +1,50 @@
 """Safe, interpretable batch reinforcement learning on clinical data. See docs/python.md."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from dpcli.steps import STEPS
 
 __version__ = "0.1.0"
 
+_FROM_STEPS = {name: step for step in STEPS.values() for name in step.public.split()}
+_FROM_MODULES = {
+    **dict.fromkeys(("Archive", "Table"), "io.containers"),
+    **dict.fromkeys(("read_extract", "read_table"), "io.sources"),
+    **dict.fromkeys(("read", "read_archive", "write"), "io.storage"),
+    **dict.fromkeys(("GateError", "InputError"), "runtime.errors"),
+    "workers": "runtime.parallel",
+    "connect": "runtime.scheduler",
+}
+__all__ = sorted(_FROM_STEPS | _FROM_MODULES)
+
 if TYPE_CHECKING:
     from dpcli.public import *  # noqa: F403
-else:
 
-    def __getattr__(name: str) -> object:
-        """Load the public names at first use, so that `dpcli --help` imports nothing heavy."""
-        if not name.startswith("_") and find_spec(f"dpcli.{name}") is None:
-            public = import_module("dpcli.public")
-            if name in public.__all__:
-                return getattr(public, name)
+
+def __getattr__(name: str) -> Any:
+    """Load each public name at first use, so that `dpcli --help` imports nothing heavy."""
+    if name in _FROM_MODULES:
+        return getattr(import_module(f"dpcli.{_FROM_MODULES[name]}"), name)
+    if name not in _FROM_STEPS:
         raise AttributeError(f"module 'dpcli' has no attribute {name!r}")
+    found = getattr(_FROM_STEPS[name].load(), name)
+    globals()[name] = _one_blas_thread()(found) if isinstance(found, FunctionType) else found
+    return globals()[name]
 
-    def __dir__() -> list[str]:
-        return ["__version__", *import_module("dpcli.public").__all__]
+
+def __dir__() -> list[str]:
+    return ["__version__", *__all__]
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Do for the length of a step what `limit_threads` does for a command, and for its reason."""
+    import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield

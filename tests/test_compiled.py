@@ -1,4 +1,4 @@
-from dpcli.compiled import compiled
+from dpcli.runtime.compiled import compiled
 
 
 def test_a_loop_still_compiles_where_it_cannot_be_cached():

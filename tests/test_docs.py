@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import dpcli
-from dpcli.cli.commands import COMMANDS, load
-from dpcli.data import storage
-from dpcli.data.artifacts import KINDS, Archive
-from dpcli.data.columns import ADDED_BY_STEPS, ROLES
+from dpcli.cli.commands import load
+from dpcli.io import storage
+from dpcli.io.columns import ADDED_BY_STEPS, ROLES
+from dpcli.io.containers import KINDS, Archive
+from dpcli.steps import STEPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -23,7 +24,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 def spellings(command):
     """Return the flags of each option: a switch that is on by default has two."""
     options = []
-    for name, parameter in load(command.replace("-", "_")).parameters.items():
+    for name, parameter in load(command).parameters.items():
         declared = parameter.annotation.__metadata__[-1]
         if type(declared).__name__ == "OptionInfo":
             named = FLAG.findall(f"{declared.default} {declared.param_decls}")
@@ -36,7 +37,7 @@ def unmentioned(names, text):
     return sorted(set(names) - set(re.findall(r"\w+", code)))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", STEPS)
 def test_every_command_and_option_is_documented(command):
     pages = [text for text in PAGES.values() if f"dpcli {command} " in text]
     assert pages, "no page has an example of it"
@@ -51,7 +52,7 @@ def test_every_flag_in_an_example_exists():
     for path, text in PAGES.items():
         examples = re.findall(r"dpcli ([a-z-]+) ([^`|\n]*)", text.replace("\\\n", " "))
         for command, arguments in examples:
-            if command in COMMANDS:
+            if command in STEPS:
                 known = {"--help"}.union(*spellings(command))
                 assert set(FLAG.findall(arguments)) <= known, (path.name, command)
 

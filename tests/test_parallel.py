@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from dpcli.errors import InputError
-from dpcli.parallel import map_blocks, workers
-from dpcli.progress import note
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import map_blocks, workers
+from dpcli.runtime.progress import note
 
 
 def scaled_slowly(block, factor):

@@ -12,7 +12,7 @@ def test_a_step_runs_on_one_blas_thread_and_gives_the_others_back(monkeypatch):
     def refuse(table):
         raise dpcli.InputError(blas_threads())
 
-    monkeypatch.setattr("dpcli.api.learn_kernel.read_cohort", refuse)
+    monkeypatch.setattr("dpcli.steps.learn_kernel.read_cohort", refuse)
     step = dpcli.learn_kernel
     with threadpool_limits(2, "blas"):
         before = blas_threads()

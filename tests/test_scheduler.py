@@ -15,10 +15,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dpcli import scheduler as module
-from dpcli.errors import InputError
-from dpcli.parallel import map_blocks, workers
-from dpcli.scheduler import Scheduler, connect, is_private
+from dpcli.runtime import scheduler as module
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import map_blocks, workers
+from dpcli.runtime.scheduler import Scheduler, connect, is_private
 
 distributed = pytest.importorskip("distributed")
 

@@ -1,1 +1,1 @@
-"""One module per command. Commands parse, call and write."""
+"""The command line, generated from the list of steps."""

@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, wraps
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -13,29 +12,14 @@ import typer
 
 from dpcli.cli.config import Config, read_config
 from dpcli.cli.console import showing_progress
-from dpcli.cli.options import CLUSTER, COMMON, Output, flags, keyword
-from dpcli.data.atomic import PIPE, require_writable
-from dpcli.errors import InputError
-from dpcli.parallel import limit_threads, workers
-from dpcli.settings import Settings, flag
+from dpcli.cli.options import CLUSTER, COMMON, flags, keyword
+from dpcli.io.atomic import PIPE, require_writable
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import workers
+from dpcli.runtime.settings import Settings, flag
+from dpcli.steps import STEPS
+from dpcli.steps.options import Output
 
-COMMANDS = (
-    "run",
-    "prepare",
-    "learn-kernel",
-    "find-dps",
-    "fit-q",
-    "recommend",
-    "evaluate",
-    "cluster",
-    "compress",
-    "plan",
-    "report",
-    "inspect",
-    "simulate",
-    "sweep",
-)
-ON_ONE_MACHINE = ("prepare", "compress", "report", "inspect", "simulate")
 ALIKE_IN_EVERY_STEP = {"exclude", "features", "gamma", "keep", "seed"}
 # What `run` takes from a step's section besides its settings.
 FILES_OF_STEPS = {"like": "prepare", "rules": "fit_q", "overrides": "plan", "figures": "report"}
@@ -51,16 +35,17 @@ class Command:
 
 @cache
 def load(name: str) -> Command:
-    """Import a command, named with underscores, and spread its `Settings` into flags."""
-    function = getattr(import_module(f"dpcli.cli.{name}"), name)
+    """Import a step's command, and spread its `Settings` into flags."""
+    step = STEPS[name.replace("_", "-")]
+    function = step.load().command
     declared = inspect.signature(function).parameters.values()
-    groups = {
-        parameter.name: parameter.annotation
-        for parameter in declared
-        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Settings)
+    whole = function.__annotations__.get("settings")
+    groups = {"settings": whole} if whole else {}
+    if is_dataclass(whole):  # the settings of `run` have a field for each of its steps
+        groups = {part.name: part.type for part in fields(whole)}
+    own = {
+        p.name: keyword(p.name, p.annotation, p.default) for p in declared if p.name != "settings"
     }
-    own = {p.name: keyword(p.name, p.annotation, p.default) for p in declared}
-    own = {key: parameter for key, parameter in own.items() if key not in groups}
     config = typer.Option(
         "--config", help="TOML file of options.", is_eager=True, callback=_apply_config
     )
@@ -70,7 +55,7 @@ def load(name: str) -> Command:
         for parameter in flags(settings, hidden=name == "run" and group != "prepare"):
             parameters.setdefault(parameter.name, parameter)
     common = (keyword("config", Annotated[Path | None, config], None), *COMMON)
-    parameters |= {p.name: p for p in (common if name in ON_ONE_MACHINE else common + CLUSTER)}
+    parameters |= {p.name: p for p in (common + CLUSTER if step.distributes else common)}
     return Command(function, own, groups, parameters)
 
 
@@ -79,10 +64,10 @@ def as_typer_command(name: str) -> Callable[..., None]:
 
     @wraps(command.function)
     def call(*, context: typer.Context, **values: Any) -> None:
-        limit_threads(values["jobs"])
         arguments = {key: values[key] for key in command.own}
-        for group in command.groups:
-            arguments[group] = _settings(context, name, group, values)
+        if parts := {group: _settings(context, name, group, values) for group in command.groups}:
+            whole = command.function.__annotations__["settings"]
+            arguments["settings"] = parts["settings"] if "settings" in parts else whole(**parts)
         if "output" in command.own and command.own["output"].annotation is Output:
             _require_output(values)
         with showing_progress(quiet=values["quiet"]), _workers(values):
@@ -96,9 +81,7 @@ def as_typer_command(name: str) -> Callable[..., None]:
 
 def _apply_config(context: typer.Context, source: Path | None) -> Path | None:
     if source is not None:
-        name, *others = (
-            command.replace("-", "_") for command in (str(context.info_name), *COMMANDS)
-        )
+        name, *others = (command.replace("-", "_") for command in (str(context.info_name), *STEPS))
         context.obj = read_config(
             source, [name, *others], lambda command: load(command).parameters.keys() - {"config"}
         )
@@ -162,7 +145,7 @@ def _workers(values: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         scheduler = None
         if values.get("scheduler") is not None:
-            from dpcli.scheduler import connect
+            from dpcli.runtime.scheduler import connect
 
             options = {parameter.name: values[parameter.name] for parameter in CLUSTER}
             scheduler = stack.enter_context(connect(options.pop("scheduler"), **options))

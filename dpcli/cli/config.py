@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dpcli.data.toml import read_toml
-from dpcli.errors import InputError
+from dpcli.io.toml import read_toml
+from dpcli.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,8 @@ class Config:
         return self.everywhere | {k: v for section in sections for k, v in section.items()}
 
 
-def read_config(
-    source: Path, commands: Collection[str], options: Callable[[str], Collection[str]]
-) -> Config:
-    """Read the file, refusing a section that is no command and a key that is no option.
-
-    Listing a command's `options` imports it, so no more commands are asked than need be.
-    """
+@cache  # a pipe can be read only once
+def read_sections(source: Path) -> Config:
     stored = _with_underscores(read_toml(source), source)
     everywhere = {key: value for key, value in stored.items() if not isinstance(value, dict)}
     sections = {
@@ -37,6 +33,18 @@ def read_config(
         for name, section in stored.items()
         if isinstance(section, dict)
     }
+    return Config(everywhere, sections)
+
+
+def read_config(
+    source: Path, commands: Collection[str], options: Callable[[str], Collection[str]]
+) -> Config:
+    """Read the file, refusing a section that is no command and a key that is no option.
+
+    Listing a command's `options` imports it, so no more commands are asked than need be.
+    """
+    config = read_sections(source)
+    everywhere, sections = config.everywhere, config.sections
     problems = _unknown("section", sections, commands)
     known: set[str] = set()
     for command in commands:
@@ -47,7 +55,7 @@ def read_config(
         problems += _unknown(f"[{name.replace('_', '-')}] key", sections[name], options(name))
     if problems:
         raise InputError(f"{source}: {'; '.join(problems)}")
-    return Config(everywhere, sections)
+    return config
 
 
 def _with_underscores(table: dict[str, Any], source: Path) -> dict[str, Any]:

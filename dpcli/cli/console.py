@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dpcli.progress import Stage, logger
-from dpcli.text import printable
+from dpcli.runtime.progress import Stage, logger
+from dpcli.runtime.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import TaskID

@@ -1,5 +1,6 @@
 """The `dpcli` command: its subcommands and its exit statuses."""
 
+import argparse
 import errno
 import inspect
 import logging
@@ -8,14 +9,18 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from dpcli import __version__
-from dpcli.cli.commands import COMMANDS, as_typer_command
+from dpcli.cli.commands import as_typer_command
+from dpcli.cli.config import Config, read_sections
 from dpcli.cli.console import say
-from dpcli.errors import GateError, InputError
+from dpcli.runtime.errors import GateError, InputError
+from dpcli.runtime.parallel import limit_threads
+from dpcli.steps import STEPS
 
 # A full disk can also stop a library, as when numba saves its cache.
 NO_ROOM = (errno.EDQUOT, errno.EFBIG, errno.ENOSPC)
@@ -38,7 +43,7 @@ def _root(
     """
 
 
-def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+def build_app(asked: str | None) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -47,10 +52,12 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
     app.callback(help=_help(_root))(_root)
-    for name in names:
-        command = as_typer_command(name.replace("-", "_"))
-        summary = " ".join(_help(command).split("\n\n")[0].split())
-        app.command(name, help=_help(command), short_help=summary)(command)
+    for name, step in STEPS.items():
+        # Only the command that was asked for is imported, which shortens every start.
+        command = as_typer_command(name.replace("-", "_")) if name == asked else _root
+        app.command(name, help=f"{step.summary}\n\n{_help(command)}", short_help=step.summary)(
+            command
+        )
     return app
 
 
@@ -63,9 +70,20 @@ def _help(command: Callable[..., None]) -> str:
 def _command_first(arguments: list[str]) -> list[str]:
     """Let options come before the command too, as in `dpcli --quiet run`."""
     for position, argument in enumerate(arguments):
-        if argument in COMMANDS:
+        if argument in STEPS:
             return [argument, *arguments[:position], *arguments[position + 1 :]]
     return arguments
+
+
+def _jobs(arguments: list[str]) -> int | None:
+    """Read --jobs ahead of the other options, since polars fixes its threads when imported."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--jobs", "-j", nargs="?")
+    parser.add_argument("--config", type=Path, nargs="?")
+    early = parser.parse_known_args(arguments)[0]
+    config = read_sections(early.config) if early.config else Config()
+    jobs = str(early.jobs or config.values(arguments[0].replace("-", "_")).get("jobs"))
+    return int(jobs) or None if jobs.isdecimal() else None
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -79,10 +97,11 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("ignore")
         logging.getLogger().addHandler(logging.NullHandler())
     arguments = _command_first(sys.argv[1:] if arguments is None else arguments)
-    # Building only the command that was asked for shortens every start.
-    asked = tuple(name for name in COMMANDS if arguments[:1] == [name])
+    read_sections.cache_clear()
+    asked = next(iter(arguments), None)
     try:
-        build_app(asked or COMMANDS)(arguments, prog_name="dpcli")
+        limit_threads(_jobs(arguments) if asked in STEPS else None)
+        build_app(asked)(arguments, prog_name="dpcli")
     except InputError as error:
         _fail(f"error: {error}", 2)
     except GateError as error:

@@ -1,4 +1,4 @@
-"""The arguments and options that commands share, and the flags that settings stand for."""
+"""The options of every command, and the flags that settings stand for."""
 
 import inspect
 from pathlib import Path
@@ -6,14 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dpcli.settings import Settings, flag
-
-TableArgument = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="Transition table, or - for standard input.")
-]
-Output = Annotated[
-    Path, typer.Option("--output", "-o", help="File to write, or - for standard output.")
-]
+from dpcli.runtime.settings import Settings, flag
 
 
 def keyword(

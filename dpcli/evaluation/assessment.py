@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.evaluation.estimators import Estimate, doubly_robust, estimate_all
 from dpcli.evaluation.intervals import (
     ALPHA,
@@ -19,6 +18,7 @@ from dpcli.evaluation.names import PRIMARY
 from dpcli.evaluation.overlap import Overlap, measure_overlap
 from dpcli.evaluation.robustness import confounding_to_erase, without_each_patient
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Floats
 
 CORRECTED_BY = {"is": "dr", "pdis": "dr", "wis": "wdr", "fqe": PRIMARY}
 HOPELESS_ESS = 3.0

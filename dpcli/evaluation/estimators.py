@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.evaluation.models import PolicyModels
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Floats
 
 LARGEST_LOG_WEIGHT = 100.0  # far beyond any usable weight, and its fourth power is finite
 

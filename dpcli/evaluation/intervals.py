@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dpcli.arrays import Floats, Ints
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Floats, Ints
 
 ALPHA = 0.05
 PHANTOMS = 2

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
 from dpcli.evaluation.intervals import mean_by_patient
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Floats, Ints
 
 MOST_ROWS = 40_000
 LEAST_ROWS = 100

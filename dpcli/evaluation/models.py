@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
 from dpcli.evaluation.markov import (
     Memory,
     action_memory,
@@ -20,8 +19,9 @@ from dpcli.evaluation.weights import (
     fit_state_weights,
     remembering,
 )
-from dpcli.learners.propensity import Propensity, action_probabilities, calibrated
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.runtime.parallel import map_blocks
+from dpcli.stats.propensity import Propensity, action_probabilities, calibrated
 
 N_FOLDS = 4
 MOST_SWEEPS = 150

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.evaluation.intervals import effective_share
 from dpcli.evaluation.models import PolicyModels
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Floats
 
 LEAST_PATIENTS = 20
 LARGEST_WEIGHT_SHARE = 0.2

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from dpcli.arrays import Floats, Ints
 from dpcli.evaluation.intervals import Uncertain
+from dpcli.runtime.arrays import Floats, Ints
 
 STRONGEST = 100.0
 

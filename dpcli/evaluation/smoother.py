@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.learners.bins import Binned, bin_states
-from dpcli.learners.cells import cell_sums, look_up
-from dpcli.learners.shrinkage import shrunk_means
-from dpcli.learners.trees import Forest, Growth, grow_tree, join
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.stats.bins import Binned, bin_states
+from dpcli.stats.cells import cell_sums, look_up
+from dpcli.stats.shrinkage import shrunk_means
+from dpcli.stats.trees import Forest, Growth, grow_tree, join
 
 N_TREES = 6
 N_DRAFT_TREES = 1

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
-from dpcli.data.episodes import NO_STATE, UNKNOWN_ACTION, Episodes
-from dpcli.recurrence import recurrence
+from dpcli.cohort.trajectories import NO_STATE, UNKNOWN_ACTION, Trajectories
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.stats.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,25 +103,25 @@ class Stays:
         return n_steps if self.gamma == 1 else (1 - self.gamma**n_steps) / (1 - self.gamma)
 
 
-def lay_out(episodes: Episodes, gamma: float, horizon: int) -> Stays:
+def lay_out(trajectories: Trajectories, gamma: float, horizon: int) -> Stays:
     """Drop the rows beyond the horizon, and close each unfinished stay with its next state.
 
     Where the table has no next state, the last one seen stands in for it.
     """
-    rows = np.flatnonzero(episodes.step < horizon)
-    is_last = episodes.is_last[rows] | (episodes.step[rows] == horizon - 1)
-    row = np.repeat(rows, 1 + (is_last & ~episodes.terminal[rows]))
+    rows = np.flatnonzero(trajectories.step < horizon)
+    is_last = trajectories.is_last[rows] | (trajectories.step[rows] == horizon - 1)
+    row = np.repeat(rows, 1 + (is_last & ~trajectories.terminal[rows]))
     logged = np.diff(row, prepend=-1) != 0
-    next_state = episodes.next_state[row]
+    next_state = trajectories.next_state[row]
     return Stays(
         state=np.where(logged | (next_state == NO_STATE), row, next_state),
         logged=logged,
-        continues=logged & ~episodes.terminal[row],
-        trajectory=episodes.trajectory[row],
-        step=episodes.step[row] + ~logged,
-        action=np.where(logged, episodes.action[row], UNKNOWN_ACTION),
-        reward=np.where(logged, episodes.reward[row], 0.0),
-        patient=np.unique(episodes.patient[episodes.is_first], return_inverse=True)[1],
+        continues=logged & ~trajectories.terminal[row],
+        trajectory=trajectories.trajectory[row],
+        step=trajectories.step[row] + ~logged,
+        action=np.where(logged, trajectories.action[row], UNKNOWN_ACTION),
+        reward=np.where(logged, trajectories.reward[row], 0.0),
+        patient=np.unique(trajectories.patient[trajectories.is_first], return_inverse=True)[1],
         gamma=gamma,
         horizon=horizon,
     )

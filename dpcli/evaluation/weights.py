@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Rng
 from dpcli.evaluation.intervals import clustered_variance, phantom_variance
 from dpcli.evaluation.smoother import N_DRAFT_TREES, N_TREES, Design, Smoother
 from dpcli.evaluation.stays import Stays
+from dpcli.runtime.arrays import Bools, Floats, Rng
 
 MOST_SWEEPS = 40
 TOLERANCE = 0.004

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dpcli.arrays import Floats, Rng
-from dpcli.errors import InputError
 from dpcli.kernel.random_features import RandomFeatures
-from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.kernel.settings import KernelSettings
+from dpcli.runtime.arrays import Floats, Rng
+from dpcli.runtime.errors import InputError
 
 NETWORK_WIDTHS = (32, 16)
 # Adam moves every parameter alike, so those that need shorter steps are stored in smaller units.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Rng
+from dpcli.runtime.arrays import Floats, Rng
 
 
 @dataclass(frozen=True, eq=False)

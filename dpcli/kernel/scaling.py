@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.kernel.similarity import BLOCK_ROWS
+from dpcli.runtime.arrays import Floats
 
 OUTLIER_DEVIATIONS = 10  # typical deviations: 6.7 standard deviations of a normal variable
 LARGEST_INPUT = 10

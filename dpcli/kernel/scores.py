@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
+from dpcli.runtime.arrays import Bools, Floats, Ints
 
 
 def action_scores(log_probability: Floats, action: Ints) -> dict[str, float | None]:

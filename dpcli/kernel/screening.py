@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints, Rng
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Floats, Ints, Rng
+from dpcli.runtime.parallel import map_blocks
 
 N_TREES, N_THESIS_TREES, N_THESIS_BLOCKS = 80, 100, 4
 SAMPLE_ROWS, ROWS_PER_TREE = 60_000, 4_000

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Floats
-from dpcli.errors import InputError
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.errors import InputError
 
 FARTHEST = 1e17  # keeps every squared distance within float32
 BLOCK_ROWS = 2048

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
 from dpcli.kernel.machine import Machine, starting_weights
 from dpcli.kernel.scores import action_shares, design_effect, share_between
-from dpcli.progress import stage
-from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.kernel.settings import KernelSettings
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.runtime.progress import stage
 
 PILOT_STEPS, STEPS_PER_CHECK = 100, 50
 PATIENCE, LEAST_GAIN = 5, 3e-4  # stop when this many checks together gain less than this

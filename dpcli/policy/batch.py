@@ -5,48 +5,48 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
-from dpcli.data.episodes import NO_STATE, Episodes
-from dpcli.recurrence import recurrence
+from dpcli.cohort.trajectories import NO_STATE, Trajectories
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.stats.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    episodes: Episodes
+    trajectories: Trajectories
     inputs: Floats  # (n_states, width): the features, then the state's point under the kernel
     n_features: int
     gamma: float
 
     def target(self, value: Floats) -> Floats:
         """Return each row's r + γ·V(s'), or r alone where there is no next state."""
-        return self.episodes.reward + self._discount * value[self.episodes.next_state]
+        return self.trajectories.reward + self._discount * value[self.trajectories.next_state]
 
     @cached_property
     def _discount(self) -> Floats:
-        return np.where(self.episodes.next_state == NO_STATE, 0.0, self.gamma)
+        return np.where(self.trajectories.next_state == NO_STATE, 0.0, self.gamma)
 
     def rows(self, among: Bools | bool = True) -> Ints:
         """Return the rows that give a Bellman target."""
-        return np.flatnonzero(self.episodes.has_target & among)
+        return np.flatnonzero(self.trajectories.has_target & among)
 
     def with_action(self, rows: Ints) -> Ints:
-        return rows[self.episodes.action[rows] >= 0]
+        return rows[self.trajectories.action[rows] >= 0]
 
     @cached_property
     def returns(self) -> Floats:
         """Each row's discounted reward from there to the end of its logged trajectory."""
-        return self.sum_ahead(self.episodes.reward)
+        return self.sum_ahead(self.trajectories.reward)
 
     def sum_ahead(self, values: Floats) -> Floats:
         """Return Σ γ^k·values[row + k] within each trajectory."""
-        return recurrence(values[::-1], (self.gamma * ~self.episodes.is_last)[::-1])[::-1]
+        return recurrence(values[::-1], (self.gamma * ~self.trajectories.is_last)[::-1])[::-1]
 
     @cached_property
     def value_range(self) -> tuple[float, float]:
         """The least and greatest return that the logged rewards allow; may be infinite."""
-        episodes = self.episodes
-        final = episodes.reward[episodes.terminal]
-        passing = episodes.reward[episodes.has_target & ~episodes.terminal]
+        trajectories = self.trajectories
+        final = trajectories.reward[trajectories.terminal]
+        passing = trajectories.reward[trajectories.has_target & ~trajectories.terminal]
         steps = 1 / (1 - self.gamma) if self.gamma < 1 else np.inf
 
         def most(sign: int) -> float:

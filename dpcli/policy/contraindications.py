@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats
-from dpcli.data.columns import quoted
-from dpcli.errors import InputError
+from dpcli.io.columns import quoted
+from dpcli.runtime.arrays import Bools, Floats
+from dpcli.runtime.errors import InputError
 
 COMPARISONS = {
     "<=": operator.le,

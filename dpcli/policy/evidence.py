@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
 from dpcli.policy.batch import Batch
+from dpcli.runtime.arrays import Floats, Ints
 
 # The blend is chosen on the same held-out rows, so chance alone gives a z of 1 or 2.
 LEAST_Z = 3.0
@@ -58,22 +58,22 @@ class Evidence:
 
 def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats) -> Evidence:
     """`predicted` has an entry for each of `rows`, and `surprise` for every row of the batch."""
-    episodes = batch.episodes
+    trajectories = batch.trajectories
 
     def by_patient(values: Floats) -> Floats:
-        return np.bincount(episodes.patient, values).astype(float)
+        return np.bincount(trajectories.patient, values).astype(float)
 
     def z(values: Floats) -> float:
         return _ratio(values.sum(), np.sqrt(np.square(values).sum()))
 
-    advantage = np.zeros(len(episodes))
+    advantage = np.zeros(len(trajectories))
     advantage[rows] = predicted
     squares = by_patient(np.square(advantage))
     # Taking off the later actions' own advantages leaves what this action should not predict.
     unexplained = surprise - advantage
     later = batch.sum_ahead(unexplained) - unexplained
     next_step, afterwards = by_patient(advantage * surprise), by_patient(advantage * later)
-    n_later = batch.sum_ahead(np.ones(len(episodes))) - 1
+    n_later = batch.sum_ahead(np.ones(len(trajectories))) - 1
     agreeing = np.square(by_patient(advantage)) - squares
     habit = _ratio(agreeing.sum(), (np.square(by_patient(np.abs(advantage))) - squares).sum())
     return Evidence(
@@ -95,10 +95,10 @@ def _ratio(numerator: float, denominator: float) -> float:
 
 def _recorded(batch: Batch) -> float:
     """Return the largest share of a feature's next value, given its last, that the action sets."""
-    episodes = batch.episodes
-    rows = batch.with_action(np.flatnonzero(episodes.next_state >= 0))
+    trajectories = batch.trajectories
+    rows = batch.with_action(np.flatnonzero(trajectories.next_state >= 0))
     rows = rows[:: len(rows) // ROWS_FOR_RECORDS + 1]
-    action = episodes.action[rows]
+    action = trajectories.action[rows]
     n_given = np.bincount(action).clip(1)
     if len(rows) <= 2 * len(n_given):
         return 0.0
@@ -108,7 +108,7 @@ def _recorded(batch: Batch) -> float:
 
     shares = []
     for column in batch.inputs.T[: batch.n_features]:
-        pair = [column[at].astype(np.float64) for at in (rows, episodes.next_state[rows])]
+        pair = [column[at].astype(np.float64) for at in (rows, trajectories.next_state[rows])]
         alone = unexplained(*(x - x.mean() for x in pair))
         given = unexplained(*(x - (np.bincount(action, x) / n_given)[action] for x in pair))
         # A fixed trait leaves only rounding error to explain.

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints, Rng
 from dpcli.kernel.scaling import robust_scale
-from dpcli.learners.bins import Binned
-from dpcli.learners.prototypes import Prototypes, find_prototypes
-from dpcli.learners.trees import Growth, grow_tree, join, single_leaf
-from dpcli.parallel import map_blocks
 from dpcli.policy.batch import Batch
 from dpcli.policy.model import Partition, find_cells, side_by_side
+from dpcli.runtime.arrays import Floats, Ints, Rng
+from dpcli.runtime.parallel import map_blocks
+from dpcli.stats.bins import Binned
+from dpcli.stats.prototypes import Prototypes, find_prototypes
+from dpcli.stats.trees import Growth, grow_tree, join, single_leaf
 from dpcli.support.tiles import distinct_rows
 
 MOST_DISTINCT_STATES = 20_000
@@ -81,7 +81,7 @@ def forests(
     the state's own value, which finds weak effects that small leaves would lose in noise.
     """
     n_rows = min(len(rows), MOST_ROWS_PER_TREE)
-    least = max(10, batch.episodes.n_actions // 2, n_rows // 4000)
+    least = max(10, batch.trajectories.n_actions // 2, n_rows // 4000)
     small = Growth(least, effect=0.3, choice=2)
     medium = Growth(max(4 * least, int(n_rows**0.5 / 2)), effect=1, choice=1)
     shallow = Growth(max(40, n_rows // 50), max_depth=3, feature_share=1, level=0, effect=1)
@@ -102,14 +102,16 @@ def forest(
     n_trees: int,
     rng: Rng,
 ) -> Family:
-    episodes, trees = batch.episodes, []
+    trajectories, trees = batch.trajectories, []
     rows = batch.with_action(rows)
     for _ in range(n_trees):
-        is_drawn = rng.random(episodes.n_patients) < PATIENT_SHARE_PER_TREE
-        drawn = rows[is_drawn[episodes.patient[rows]]]
+        is_drawn = rng.random(trajectories.n_patients) < PATIENT_SHARE_PER_TREE
+        drawn = rows[is_drawn[trajectories.patient[rows]]]
         drawn = drawn if len(drawn) else rows
         drawn = drawn[rng.random(len(drawn)) * len(drawn) < MOST_ROWS_PER_TREE]
-        trees.append(grow_tree(binned, drawn, target[drawn], episodes.action[drawn], growth, rng))
+        trees.append(
+            grow_tree(binned, drawn, target[drawn], trajectories.action[drawn], growth, rng)
+        )
     grown = join(trees)
     return Family(name, [grown], grown.cells(batch.inputs))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.policy.batch import Batch
-from dpcli.progress import stage
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.progress import stage
 
 REMEMBERED_STEPS = 6
 
@@ -44,7 +44,7 @@ def iterate(
     """
     enough = schedule.tolerance * _size(batch.returns)
     value: Floats = start.astype(np.float64)
-    target = np.zeros(len(batch.episodes))
+    target = np.zeros(len(batch.trajectories))
     extrapolate, n_iterations = _Anderson(), 0
     with stage("Iterating Q") as advance:
         while n_iterations < schedule.most_iterations:

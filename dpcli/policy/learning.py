@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
 from dpcli.policy import regressors
 from dpcli.policy.batch import Batch
 from dpcli.policy.evidence import Evidence
@@ -13,6 +12,7 @@ from dpcli.policy.policy import Policy
 from dpcli.policy.rules import Limits, Rule
 from dpcli.policy.selection import cross_validate
 from dpcli.policy.smoother import Smoother
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 
 
 @dataclass(frozen=True, eq=False)

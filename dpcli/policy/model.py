@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
-from dpcli.learners.boosting import Boosted
-from dpcli.learners.cells import look_up
-from dpcli.learners.prototypes import Prototypes
-from dpcli.learners.trees import Forest
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.parallel import map_blocks
+from dpcli.stats.boosting import Boosted
+from dpcli.stats.cells import look_up
+from dpcli.stats.prototypes import Prototypes
+from dpcli.stats.trees import Forest
 from dpcli.support.tiles import distinct_rows
 
 Partition = Forest | Prototypes

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Bools, Ints
-from dpcli.learners.boosting import Boosted
-from dpcli.learners.prototypes import Prototypes
-from dpcli.learners.trees import Forest
 from dpcli.policy.model import Estimates, Fit, Located, QModel
 from dpcli.policy.rules import Limits, Rule, beats_usual_care
+from dpcli.runtime.arrays import Bools, Ints
+from dpcli.stats.boosting import Boosted
+from dpcli.stats.prototypes import Prototypes
+from dpcli.stats.trees import Forest
 
 MODEL_TABLES = ("mass", "choice", "noise", "uncertainty")
 

@@ -5,14 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Floats, Rng
-from dpcli.errors import InputError
-from dpcli.learners.bins import bin_states
-from dpcli.learners.boosting import constant
-from dpcli.learners.cells import cell_sums
-from dpcli.learners.prototypes import Prototypes, find_prototypes
-from dpcli.learners.trees import LEAF, Forest, Growth, join
-from dpcli.parallel import map_blocks
 from dpcli.policy.batch import Batch
 from dpcli.policy.families import (
     MOST_DISTINCT_STATES,
@@ -24,6 +16,14 @@ from dpcli.policy.families import (
 )
 from dpcli.policy.model import with_action
 from dpcli.policy.smoother import Smoother, Tally, Weights
+from dpcli.runtime.arrays import Floats, Rng
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import map_blocks
+from dpcli.stats.bins import bin_states
+from dpcli.stats.boosting import constant
+from dpcli.stats.cells import cell_sums
+from dpcli.stats.prototypes import Prototypes, find_prototypes
+from dpcli.stats.trees import LEAF, Forest, Growth, join
 from dpcli.support.tiles import distinct_rows
 
 FALLBACK_WEIGHT = 1e-9
@@ -71,12 +71,12 @@ class ExtraTrees(Smoother):
     """
 
     def __init__(self, batch: Batch, rng: Rng) -> None:
-        episodes = batch.episodes
-        binned = bin_states(batch.inputs[: len(episodes), : batch.n_features])
+        trajectories = batch.trajectories
+        binned = bin_states(batch.inputs[: len(trajectories), : batch.n_features])
         growth = Growth(min_leaf=10, choice=2)
         states = forest("small leaves", batch, binned, batch.rows(), batch.returns, growth, 8, rng)
         super().__init__(*_plain_means(batch, states))
-        affordable = MOST_PAIR_CELLS / (len(batch.inputs) * episodes.n_actions)
+        affordable = MOST_PAIR_CELLS / (len(batch.inputs) * trajectories.n_actions)
         n_trees = int(np.clip(affordable, *EXTRA_TREES))
         pairs = join(map_blocks(_extra_tree, rng.spawn(n_trees), batch, title="Growing trees"))
         self.located = replace(self.located.model, pairs=pairs).locate(batch.inputs)
@@ -85,7 +85,7 @@ class ExtraTrees(Smoother):
         self._pairs = (
             self.located.pair_cells,
             pairs.n_cells,
-            rows * episodes.n_actions + episodes.action[rows],
+            rows * trajectories.n_actions + trajectories.action[rows],
         )
         self._divisor = n_trees * cell_sums(*self._pairs)
 
@@ -104,10 +104,10 @@ def _plain_means(batch: Batch, states: Family, blur: Floats | None = None) -> tu
 def _extra_tree(rng: Rng, batch: Batch) -> Forest:
     from sklearn.tree import ExtraTreeRegressor
 
-    episodes = batch.episodes
+    trajectories = batch.trajectories
     rows = rng.permutation(batch.with_action(batch.rows()))[:MOST_ROWS_PER_EXTRA_TREE]
     states = batch.inputs[rows, : batch.n_features]
-    pairs = with_action(states, episodes.action[rows], episodes.n_actions)
+    pairs = with_action(states, trajectories.action[rows], trajectories.n_actions)
     # Rows with equal returns may differ in later targets, so the jitter keeps the tree splitting.
     returns = batch.returns[rows] / (batch.returns.std() or 1) + 1e-3 * rng.normal(size=len(rows))
     regressor = ExtraTreeRegressor(random_state=int(rng.integers(2**31)))

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
 from dpcli.policy.model import Estimates
+from dpcli.runtime.arrays import Bools, Floats, Ints
 
 DEFER = -1
 UNANIMOUS = 0.98  # the few who chose otherwise more likely saw something than disagreed

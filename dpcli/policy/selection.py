@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize, nnls
 
-from dpcli.arrays import Floats, Ints, Rng
-from dpcli.learners.bins import Binned, bin_states
-from dpcli.learners.boosting import Boosted, average, boost
-from dpcli.learners.cells import look_up
-from dpcli.parallel import map_blocks
 from dpcli.policy.batch import Batch
 from dpcli.policy.evidence import Evidence, weigh_evidence
 from dpcli.policy.families import Family, everyone, forests, merge, similar_states
 from dpcli.policy.iteration import SMOOTH, iterate
 from dpcli.policy.model import Located
 from dpcli.policy.smoother import Smoother, Tally, Weights
+from dpcli.runtime.arrays import Floats, Ints, Rng
+from dpcli.runtime.parallel import map_blocks
+from dpcli.stats.bins import Binned, bin_states
+from dpcli.stats.boosting import Boosted, average, boost
+from dpcli.stats.cells import look_up
 
 N_FOLDS = 4
 PRIOR_PATIENTS = (3.0, 30.0, 300.0)
@@ -42,12 +42,12 @@ class _Fold:
 
 def cross_validate(batch: Batch, rng: Rng) -> tuple[Smoother, Evidence]:
     """Return the blend of all folds' partitions, and how well its advantages held up."""
-    episodes = batch.episodes
+    trajectories = batch.trajectories
     # With so few patients no action has precedent; their rows still give Q a smoothing.
-    few = episodes.n_patients < 2 * N_FOLDS
-    fold = rng.permutation(len(episodes)) % N_FOLDS if few else episodes.folds(N_FOLDS, rng)
+    few = trajectories.n_patients < 2 * N_FOLDS
+    fold = rng.permutation(len(trajectories)) % N_FOLDS if few else trajectories.folds(N_FOLDS, rng)
     shared = [everyone(batch), similar_states(batch, rng)]
-    binned = bin_states(batch.inputs[: len(episodes), : batch.n_features])
+    binned = bin_states(batch.inputs[: len(trajectories), : batch.n_features])
     splits = [
         (batch.rows(fold != number), batch.rows(fold == number), fold_rng)
         for number, fold_rng in enumerate(rng.spawn(N_FOLDS))
@@ -57,7 +57,7 @@ def cross_validate(batch: Batch, rng: Rng) -> tuple[Smoother, Evidence]:
     level, choice = _weigh_states(folds)
     unweighed = Weights(level, choice, np.zeros((len(level), len(PRIOR_PATIENTS))), PRIOR_PATIENTS)
     tests = map_blocks(_predict, folds, batch, shared, unweighed, title="Testing advantages")
-    surprise = np.zeros(len(episodes))
+    surprise = np.zeros(len(trajectories))
     surprise[np.concatenate([fold.held_out for fold in folds])] = np.concatenate(
         [t[0] for t in tests]
     )
@@ -84,7 +84,7 @@ def _grow(
     tally = Tally(batch, shared + grown, train)
     rows = rng.permutation(batch.with_action(held_out))[:ROWS_TO_WEIGH]
     cells, by_family = tally.cells[rows], tally.row_weights(np.eye(len(tally.families)))
-    taken = batch.episodes.action[rows, None]
+    taken = batch.trajectories.action[rows, None]
     same_action = (by_family[cells] * tally.n_by_action[cells, taken][:, :, None]).sum(1)
     mass, level = (look_up(cells, by_family * s) for s in (tally.n_rows, tally.sums(target)))
     return _Fold(
@@ -124,7 +124,7 @@ def _predict(
     surprise = target - smoother.usual(target)[: len(target)]
     rows = batch.with_action(fold.held_out)
     held_out = Located(smoother.located.model, tally.cells[rows], fold.offset_values[rows])
-    taken = np.arange(len(rows)), batch.episodes.action[rows]
+    taken = np.arange(len(rows)), batch.trajectories.action[rows]
     contrasts = tally.contrasts(surprise)
     shrunk = [contrasts * tally.n_patients / (tally.n_patients + p) for p in weights.priors]
     candidates = [

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
-from dpcli.learners.boosting import Boosted
-from dpcli.learners.cells import cell_patients, cell_sums
 from dpcli.policy.batch import Batch
 from dpcli.policy.families import Family
 from dpcli.policy.model import Fit, Located, QModel, side_by_side
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.stats.boosting import Boosted
+from dpcli.stats.cells import cell_patients, cell_sums
 
 PRIOR_ROWS = 2.0  # a cell with fewer rows leaves more of its say to the other partitions
 TINY = 1e-30
@@ -57,9 +57,9 @@ class Tally:
         return self._blurred(cell_sums(self.cells, len(self.shares), self.rows, values))
 
     def sums_by_action(self, values: Floats | None = None) -> Floats:
-        episodes, rows = self.batch.episodes, self.acted
+        trajectories, rows = self.batch.trajectories, self.acted
         values = None if values is None else values[rows]
-        by_action = episodes.action[rows], episodes.n_actions
+        by_action = trajectories.action[rows], trajectories.n_actions
         return self._blurred(cell_sums(self.cells, len(self.shares), rows, values, *by_action))
 
     def contrasts(self, values: Floats) -> Floats:
@@ -78,8 +78,8 @@ class Tally:
 
     @cached_property
     def n_patients(self) -> Floats:
-        episodes, rows = self.batch.episodes, self.acted
-        who = episodes.patient[rows], episodes.action[rows], episodes.n_actions
+        trajectories, rows = self.batch.trajectories, self.acted
+        who = trajectories.patient[rows], trajectories.action[rows], trajectories.n_actions
         return self._blurred(cell_patients(self.cells, len(self.shares), rows, *who))
 
     def row_weights(self, weights: Floats) -> Floats:

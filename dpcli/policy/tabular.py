@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from dpcli.arrays import Floats, Ints
+from dpcli.runtime.arrays import Floats, Ints
 
 TOLERANCE = 1e-12
 TIE = 1e-9

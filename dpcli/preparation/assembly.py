@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools
-from dpcli.data.cells import as_numbers, tidy_labels
-from dpcli.data.columns import (
+from dpcli.io.cells import as_numbers, tidy_labels
+from dpcli.io.columns import (
     MAX_FEATURES,
     NEXT_PREFIX,
     ROLES,
@@ -17,13 +16,14 @@ from dpcli.data.columns import (
     require_at_most,
     require_discrete,
 )
-from dpcli.errors import InputError
 from dpcli.preparation import states
 from dpcli.preparation.doses import dose_actions, read_amounts
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.recipe import Recipe
 from dpcli.preparation.timeline import carried_forward, total_so_far
+from dpcli.runtime.arrays import Bools
+from dpcli.runtime.errors import InputError
 
 FIRST_STEP = "first_step"
 
@@ -72,32 +72,32 @@ def build_state(extract: Extract, recipe: Recipe) -> State:
     for reading in recipe.readings:
         _add_reading(state, reading, extract, recipe)
     if recipe.settings.lag and not all(reading.is_static for reading in recipe.readings):
-        state.add(FIRST_STEP, pl.Series(FIRST_STEP, extract.episodes.is_first))
+        state.add(FIRST_STEP, pl.Series(FIRST_STEP, extract.trajectories.is_first))
     for source, column in _past_actions(extract, recipe):
         state.add(source, column)
     return state
 
 
 def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recipe) -> None:
-    settings, episodes = recipe.settings, extract.episodes
+    settings, trajectories = recipe.settings, extract.trajectories
     measured = reading.values(extract.column(reading.name))
-    fresh = states.as_known(reading, measured, episodes, settings.lag or 0)
+    fresh = states.as_known(reading, measured, trajectories, settings.lag or 0)
     if settings.next_step:  # the added row holds the latest measurements, whatever the lag
-        fresh = np.where(episodes.is_last, np.roll(measured, 1), fresh)
-    latest = carried_forward(fresh, episodes)
+        fresh = np.where(trajectories.is_last, np.roll(measured, 1), fresh)
+    latest = carried_forward(fresh, trajectories)
     encoded = states.encode(reading, latest)
     state.add(reading.name, *encoded)
     for indicator in states.indicators(reading, fresh, latest):
         if not any(indicator.name == other.name for other in recipe.readings):  # the user's own
             state.add(reading.name, indicator)
     for column in [] if reading.is_static else encoded:
-        state.add(reading.name, *states.lagged(column, episodes, settings.history))
+        state.add(reading.name, *states.lagged(column, trajectories, settings.history))
     if n_gaps := int(np.isnan(fresh).sum()):
         n_never = int(np.isnan(latest).sum())
         state.imputed[reading.name] = {"carried_forward": n_gaps - n_never, "filled": n_never}
         state.is_imputed |= np.isnan(fresh)
         if not reading.has_gaps:  # so no indicator tells this guess from a measurement
-            is_due = reading.is_static | (episodes.step >= (settings.lag or 0))
+            is_due = reading.is_static | (trajectories.step >= (settings.lag or 0))
             state.is_unfamiliar |= np.isnan(latest) & is_due
     if reading.levels and not reading.has_rare_levels:
         state.is_unfamiliar |= latest == len(reading.levels)
@@ -105,36 +105,38 @@ def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recip
 
 def _lacks_history(extract: Extract, recipe: Recipe) -> Bools:
     """Mark the rows whose state needs a past that training always had, and this extract lacks."""
-    settings, episodes, step = recipe.settings, extract.episodes, extract.roles["step"]
+    settings, trajectories, step = recipe.settings, extract.trajectories, extract.roles["step"]
     lacking = np.zeros(len(extract), bool)
     if recipe.latest_start is not None and step.dtype.is_numeric():
-        starts_late = (step.filter(episodes.is_first) > recipe.latest_start).to_numpy()
+        starts_late = (step.filter(trajectories.is_first) > recipe.latest_start).to_numpy()
         reach = max((settings.lag or 0) + settings.history, settings.previous_action)
-        lacking = starts_late[episodes.trajectory] & (
-            settings.dose_totals | (episodes.step < reach)
+        lacking = starts_late[trajectories.trajectory] & (
+            settings.dose_totals | (trajectories.step < reach)
         )
     for dose in recipe.doses:
         if recipe.uses_past_actions and not dose.has_unknowns:
             unknown = np.isnan(read_amounts(extract.column(dose.name), settings.missing_dose))
-            lacking |= total_so_far(unknown.astype(float), episodes) > unknown
+            lacking |= total_so_far(unknown.astype(float), trajectories) > unknown
     return lacking
 
 
 def _past_actions(extract: Extract, recipe: Recipe) -> Iterator[tuple[str, pl.Series]]:
-    settings, episodes = recipe.settings, extract.episodes
+    settings, trajectories = recipe.settings, extract.trajectories
     previous = []
     if settings.previous_action and settings.action:
-        columns = states.previous_action(extract.roles["action"], recipe.action_labels, episodes)
+        columns = states.previous_action(
+            extract.roles["action"], recipe.action_labels, trajectories
+        )
         previous = [(settings.action, column) for column in columns]
     for dose in recipe.doses if recipe.uses_past_actions else []:
         amounts = read_amounts(extract.column(dose.name), settings.missing_dose)
         if settings.previous_action:
-            previous.append((dose.name, states.previous_dose(dose, amounts, episodes)))
+            previous.append((dose.name, states.previous_dose(dose, amounts, trajectories)))
         if settings.dose_totals:
-            for total in states.dose_totals(dose, amounts, episodes, settings.recent_steps):
+            for total in states.dose_totals(dose, amounts, trajectories, settings.recent_steps):
                 yield dose.name, total
     for source, column in previous:
-        for version in (column, *states.lagged(column, episodes, settings.history - 1)):
+        for version in (column, *states.lagged(column, trajectories, settings.history - 1)):
             yield source, version
 
 
@@ -152,12 +154,12 @@ def explicit_next_state(extract: Extract, recipe: Recipe, state: State) -> list[
             f"the table states its next states in {NEXT_PREFIX}* columns, which do not go with a "
             "lag or history; drop those columns, or use --lag 0 and no history"
         )
-    episodes = extract.episodes
-    following = np.arange(len(extract)) + ~episodes.is_last
+    trajectories = extract.trajectories
+    following = np.arange(len(extract)) + ~trajectories.is_last
     columns = {name: column.gather(following) for name, column in state.columns.items()}
     for reading in recipe.readings:
         if (fresh := stated.get(reading.name)) is not None:
-            now = carried_forward(reading.values(extract.column(reading.name)), episodes)
+            now = carried_forward(reading.values(extract.column(reading.name)), trajectories)
             latest = np.where(np.isnan(fresh), now, fresh)
             built = states.encode(reading, latest) + states.indicators(reading, fresh, latest)
             columns |= {column.name: column for column in built}

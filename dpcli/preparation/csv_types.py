@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from dpcli.data.cells import as_ids, as_labels, parse_numbers, unread_cells
-from dpcli.data.features import has_role
-from dpcli.data.selection import is_named, matches
+from dpcli.cohort.features import has_role
+from dpcli.cohort.selection import is_named, matches
+from dpcli.io.cells import as_ids, as_labels, parse_numbers, unread_cells
 from dpcli.preparation.readings import Reading
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.preparation.settings import PrepareSettings
 
 
 def with_types(

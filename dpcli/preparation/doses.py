@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Floats, Ints
-from dpcli.data.cells import as_numbers, parse_numbers, tidy, unread_cells
-from dpcli.data.columns import MAX_ACTIONS, as_text, find_name, is_numeric, require_at_most
-from dpcli.data.ranges import Range
-from dpcli.errors import InputError
+from dpcli.cohort.ranges import Range
+from dpcli.io.cells import as_numbers, parse_numbers, tidy, unread_cells
+from dpcli.io.columns import MAX_ACTIONS, as_text, find_name, is_numeric, require_at_most
 from dpcli.preparation.extract import Extract
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.errors import InputError
 
 NO_TREATMENT = "none"
 UNKNOWN_BIN = -1

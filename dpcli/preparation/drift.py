@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from dpcli.arrays import Floats
-from dpcli.data.columns import quoted
-from dpcli.data.features import refuse_rescaled
-from dpcli.data.ranges import MIN_TRAJECTORIES
-from dpcli.errors import InputError
+from dpcli.cohort.features import refuse_rescaled
+from dpcli.cohort.ranges import MIN_TRAJECTORIES
+from dpcli.io.columns import quoted
 from dpcli.preparation.doses import read_amounts
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.recipe import Recipe
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.errors import InputError
 
 
 def refuse_drift(extract: Extract, recipe: Recipe) -> None:
@@ -46,7 +46,7 @@ def refuse_drift(extract: Extract, recipe: Recipe) -> None:
 def _should_have_values(reading: Reading, extract: Extract) -> bool:
     """Say whether chance cannot explain a column with no value for any of these trajectories."""
     chance_of_gap = max(1 - reading.first_row_share, 0.05)
-    return chance_of_gap ** int(extract.episodes.is_first.sum()) < 1e-6
+    return chance_of_gap ** int(extract.trajectories.is_first.sum()) < 1e-6
 
 
 def _is_recoded(reading: Reading, codes: Floats, extract: Extract) -> bool:

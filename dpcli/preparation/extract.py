@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools, Ints
-from dpcli.data.artifacts import Table
-from dpcli.data.cells import per_distinct, tidy, tidy_labels
-from dpcli.data.cohort import Cohort, read_cohort
-from dpcli.data.columns import as_text, find_name, id_codes, require_complete
-from dpcli.data.episodes import Episodes
-from dpcli.data.times import as_times
-from dpcli.errors import InputError
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.cohort.trajectories import Trajectories
+from dpcli.cohort.transitions import Cohort, read_cohort
+from dpcli.io.cells import per_distinct, tidy, tidy_labels
+from dpcli.io.columns import as_text, find_name, id_codes, require_complete
+from dpcli.io.containers import Table
+from dpcli.io.times import as_times
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.arrays import Bools, Ints
+from dpcli.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,8 @@ class Extract:
         return Cohort(Table(self.roles), np.arange(len(self)), self.trajectory)
 
     @property
-    def episodes(self) -> Episodes:
-        return self.cohort.episodes
+    def trajectories(self) -> Trajectories:
+        return self.cohort.trajectories
 
     def with_roles(self, *columns: pl.Series) -> "Extract":
         return Extract(self.source, self.rows, self.roles.with_columns(columns), self.trajectory)
@@ -54,7 +54,7 @@ class Extract:
 
     def with_next_step(self, spacing: float) -> "Extract":
         """Add an empty row to each trajectory, `spacing` (seconds, for times) after its last."""
-        position = np.repeat(np.arange(len(self)), 1 + self.episodes.is_last)
+        position = np.repeat(np.arange(len(self)), 1 + self.trajectories.is_last)
         is_new = pl.Series(np.diff(position, prepend=-1) == 0)
         roles = self.roles[position]
         step = _later(roles["step"], spacing).zip_with(is_new, roles["step"])
@@ -63,7 +63,7 @@ class Extract:
 
     def latest_start(self) -> float | None:
         """Return the largest first step, where steps count from the start of each stay."""
-        starts = self.roles["step"].filter(self.episodes.is_first)
+        starts = self.roles["step"].filter(self.trajectories.is_first)
         if not starts.dtype.is_numeric() or (starts == starts.mode()[0]).sum() <= len(starts) / 2:
             return None
         return float(starts.sort()[-1])
@@ -71,7 +71,7 @@ class Extract:
     def usual_spacing(self) -> float:
         """Return the commonest gap between steps: in seconds, for dates and times."""
         step = self.roles["step"]
-        gaps = step.diff().filter(~self.episodes.is_first)
+        gaps = step.diff().filter(~self.trajectories.is_first)
         gaps = gaps.dt.total_microseconds() / 1e6 if step.dtype.is_temporal() else gaps
         return float(gaps.mode().sort()[0]) if len(gaps) else 1.0
 
@@ -142,7 +142,7 @@ def _identify(source: pl.DataFrame, settings: PrepareSettings) -> pl.DataFrame:
 
 def _without_repeats(extract: Extract, settings: PrepareSettings) -> Extract:
     step = extract.roles["step"]
-    repeats = step.eq_missing(step.shift()).to_numpy() & ~extract.episodes.is_first
+    repeats = step.eq_missing(step.shift()).to_numpy() & ~extract.trajectories.is_first
     if not repeats.any():
         return extract
     later = np.flatnonzero(repeats)

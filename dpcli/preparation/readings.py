@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Floats
-from dpcli.data.cells import as_numbers, parse_numbers, per_distinct, tidy, unread_cells
-from dpcli.data.columns import as_text, is_numeric
-from dpcli.data.episodes import Episodes
-from dpcli.data.identifiers import is_constant_within
-from dpcli.data.ranges import Range
-from dpcli.data.times import DATE_LIKE
-from dpcli.errors import InputError
+from dpcli.cohort.identifiers import is_constant_within
+from dpcli.cohort.ranges import Range
+from dpcli.cohort.trajectories import Trajectories
+from dpcli.io.cells import as_numbers, parse_numbers, per_distinct, tidy, unread_cells
+from dpcli.io.columns import as_text, is_numeric
+from dpcli.io.times import DATE_LIKE
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.errors import InputError
 
 FEW_LEVELS, MAX_LEVELS = 12, 20
 # A level becomes a column name, so in a column of free text it must not point to a few people.
@@ -81,24 +81,26 @@ def kind_of(column: pl.Series) -> str:
     return "number" if is_number else "category"
 
 
-def fit_reading(column: pl.Series, episodes: Episodes) -> Reading | None:
+def fit_reading(column: pl.Series, trajectories: Trajectories) -> Reading | None:
     """Fit on a tidy training column of floats or text. Return None if it offers nothing."""
     if not column.count():
         return None
     compared = per_distinct(column, _level_keys) if column.dtype == pl.String else column
-    is_static = is_constant_within(compared, episodes)
-    first_row_share = column.filter(episodes.is_first).count() / int(episodes.is_first.sum())
+    is_static = is_constant_within(compared, trajectories)
+    first_row_share = column.filter(trajectories.is_first).count() / int(
+        trajectories.is_first.sum()
+    )
     seen = (column.name, is_static, first_row_share, column.has_nulls())
     if column.dtype != pl.String:
         values = column.to_numpy()
         return Reading(*seen, median=float(np.nanmedian(values)), range=Range.fit(values))
-    levels, n_levels = _common_levels(column, episodes)
+    levels, n_levels = _common_levels(column, trajectories)
     return Reading(*seen, levels=levels, has_rare_levels=n_levels > len(levels)) if levels else None
 
 
-def _common_levels(text: pl.Series, episodes: Episodes) -> tuple[list[str], int]:
+def _common_levels(text: pl.Series, trajectories: Trajectories) -> tuple[list[str], int]:
     """Return the levels that enough patients share, and the number of all levels."""
-    pairs = pl.DataFrame({"level": text, "patient": episodes.patient}).drop_nulls().unique()
+    pairs = pl.DataFrame({"level": text, "patient": trajectories.patient}).drop_nulls().unique()
     counts = (
         pairs.group_by(key=_level_keys(pairs["level"]))
         .agg(pl.col("level").min(), pl.col("patient").n_unique())

@@ -5,14 +5,15 @@ from typing import Any
 
 import polars as pl
 
-from dpcli.data.columns import find_name, name_key, quoted
-from dpcli.data.ranges import Range
-from dpcli.errors import InputError
+from dpcli.cohort.ranges import Range
+from dpcli.io.columns import find_name, name_key, quoted
+from dpcli.io.settings import ReadingSettings
 from dpcli.preparation.doses import Dose
 from dpcli.preparation.extract import require_column
 from dpcli.preparation.readings import Reading
-from dpcli.settings import flag
-from dpcli.settings.prepare import PrepareSettings, ReadingSettings
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import flag
 
 DEFAULT_COLUMNS = {"id": "trajectory_id", "time": "step", "patient": "patient_id"}
 # What may differ from one extract to the next without changing the meaning of a state.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools, Floats
-from dpcli.data.cells import as_numbers, tidy, tidy_labels
-from dpcli.data.columns import as_text
-from dpcli.errors import InputError
+from dpcli.io.cells import as_numbers, tidy, tidy_labels
+from dpcli.io.columns import as_text
 from dpcli.preparation.extract import Extract
+from dpcli.preparation.settings import PrepareSettings
 from dpcli.preparation.timeline import carried_forward
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.runtime.arrays import Bools, Floats
+from dpcli.runtime.errors import InputError
 
 # At the thesis's discount of 0.98, a whole stay in range is then worth at most one outcome.
 ADDED_RANGE_WEIGHT = 0.02
@@ -44,7 +44,7 @@ class Target:
 
 def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
     """Add `reward`, `terminal` and `outcome`, and shorten trajectories to `max_steps`."""
-    episodes = extract.episodes
+    trajectories = extract.trajectories
     reward: Floats = np.zeros(len(extract))
     terminal = _stated_endings(extract)
     if settings.reward:
@@ -54,17 +54,17 @@ def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
         beside = settings.reward or settings.death
         weight = settings.range_weight or (ADDED_RANGE_WEIGHT if beside else 1.0)
         reward += weight * sum(_in_range(extract, Target.parse(t)) for t in settings.in_range)
-    kept = episodes.step < (settings.max_steps or len(extract))
+    kept = trajectories.step < (settings.max_steps or len(extract))
     columns = []
     if settings.death:
-        died = np.where(terminal[episodes.is_last], _deaths(extract, settings.death), np.nan)
-        died = died[episodes.trajectory]
-        ends = episodes.is_last
+        died = np.where(terminal[trajectories.is_last], _deaths(extract, settings.death), np.nan)
+        died = died[trajectories.trajectory]
+        ends = trajectories.is_last
         if settings.max_steps and settings.truncated == "outcome":
-            ends = ends | (episodes.step == settings.max_steps - 1)
+            ends = ends | (trajectories.step == settings.max_steps - 1)
         terminal = ends & ~np.isnan(died)
         reward += np.where(terminal, 1 - 2 * died, 0.0)
-        ended = np.bincount(episodes.trajectory, terminal & kept)[episodes.trajectory] > 0
+        ended = np.bincount(trajectories.trajectory, terminal & kept)[trajectories.trajectory] > 0
         outcome = np.where(ended, died, 2).astype(int)
         columns.append(pl.Series("outcome", ["alive", "dead", None]).gather(outcome))
     elif "outcome" in extract:
@@ -88,7 +88,7 @@ def _read_flags(column: pl.Series, words: dict[str, str]) -> Floats:
 
 
 def _stated_endings(extract: Extract) -> Bools:
-    is_last = extract.episodes.is_last
+    is_last = extract.trajectories.is_last
     if "terminal" not in extract:
         return is_last
     terminal = _read_flags(extract.column("terminal"), {}) == 1
@@ -110,7 +110,7 @@ def _stated_rewards(extract: Extract, name: str, missing: str | None) -> tuple[F
         raise InputError(f"column {name!r} is not a finite, believable number in {n_bad} rows")
     if missing == "zero":
         unknown = np.zeros_like(unknown)
-    if n_gaps := (unknown & ~extract.episodes.is_last).sum():
+    if n_gaps := (unknown & ~extract.trajectories.is_last).sum():
         raise InputError(
             f"column {name!r} is empty in {n_gaps} rows before the end of a trajectory; "
             "fill them in, or read them as 0 with --missing-reward zero"
@@ -120,14 +120,14 @@ def _stated_rewards(extract: Extract, name: str, missing: str | None) -> tuple[F
 
 def _deaths(extract: Extract, name: str) -> Floats:
     """Return 1, 0 or NaN per trajectory. The flag may be on every row, or only where it ends."""
-    episodes = extract.episodes
-    died = carried_forward(_read_flags(extract.column(name), DEATH_WORDS), episodes)
-    if n_revived := ((np.diff(died) < 0) & ~episodes.is_first[1:]).sum():
+    trajectories = extract.trajectories
+    died = carried_forward(_read_flags(extract.column(name), DEATH_WORDS), trajectories)
+    if n_revived := ((np.diff(died) < 0) & ~trajectories.is_first[1:]).sum():
         raise InputError(
             f"column {name!r} goes from dead to alive within a trajectory in {n_revived} rows; "
             "give each trajectory one outcome"
         )
-    return died[episodes.is_last]
+    return died[trajectories.is_last]
 
 
 def _in_range(extract: Extract, target: Target) -> Bools:
@@ -135,5 +135,5 @@ def _in_range(extract: Extract, target: Target) -> Bools:
     measured = as_numbers(extract.column(target.name)).to_numpy()
     if np.isnan(measured).all():
         raise InputError(f"--in-range: column {target.name!r} holds no numbers")
-    following = np.roll(carried_forward(measured, extract.episodes), -1)
-    return (following >= target.low) & (following <= target.high) & ~extract.episodes.is_last
+    following = np.roll(carried_forward(measured, extract.trajectories), -1)
+    return (following >= target.low) & (following <= target.high) & ~extract.trajectories.is_last

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Floats
-from dpcli.data.columns import MEASURED_SUFFIX, as_text
-from dpcli.data.episodes import Episodes
+from dpcli.cohort.trajectories import Trajectories
+from dpcli.io.columns import MEASURED_SUFFIX, as_text
 from dpcli.preparation.doses import Dose
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.timeline import carried_forward, earlier, total_so_far
+from dpcli.runtime.arrays import Floats
 
 
-def as_known(reading: Reading, values: Floats, episodes: Episodes, lag: int) -> Floats:
+def as_known(reading: Reading, values: Floats, trajectories: Trajectories, lag: int) -> Floats:
     """Move measurements to the row on which they can first inform an action."""
     if not lag:
         return values
-    return earlier(values, episodes, lag, values if reading.is_static else np.nan)
+    return earlier(values, trajectories, lag, values if reading.is_static else np.nan)
 
 
 def encode(reading: Reading, latest: Floats) -> list[pl.Series]:
@@ -38,42 +38,44 @@ def indicators(reading: Reading, fresh: Floats, latest: Floats) -> list[pl.Serie
     return [ever.alias(now.name)] if reading.is_static else [now, ever]
 
 
-def lagged(column: pl.Series, episodes: Episodes, steps: int) -> Iterator[pl.Series]:
+def lagged(column: pl.Series, trajectories: Trajectories, steps: int) -> Iterator[pl.Series]:
     """Yield the column as it was 1 to `steps` rows ago; before the start, as on the first row."""
     position = np.arange(len(column))
     for back in range(1, steps + 1):
-        rows = position - np.minimum(episodes.step, back)
+        rows = position - np.minimum(trajectories.step, back)
         yield column.gather(rows).alias(f"{column.name}_lag{back}")
 
 
 def previous_action(
-    action: pl.Series, labels: Sequence[str], episodes: Episodes
+    action: pl.Series, labels: Sequence[str], trajectories: Trajectories
 ) -> list[pl.Series]:
     """One column per label. All are false on a first row, and after an unknown action."""
     previous = as_text(action).shift()
     return [
-        (previous.eq_missing(label) & pl.Series(~episodes.is_first)).alias(
+        (previous.eq_missing(label) & pl.Series(~trajectories.is_first)).alias(
             f"previous_action={label}"
         )
         for label in labels
     ]
 
 
-def previous_dose(dose: Dose, amounts: Floats, episodes: Episodes) -> pl.Series:
+def previous_dose(dose: Dose, amounts: Floats, trajectories: Trajectories) -> pl.Series:
     """The latest known dose before this row, and 0 before any."""
-    previous = earlier(carried_forward(amounts, episodes), episodes, 1, 0.0)
+    previous = earlier(carried_forward(amounts, trajectories), trajectories, 1, 0.0)
     return pl.Series(f"{dose.name}_previous", np.nan_to_num(previous))
 
 
-def dose_totals(dose: Dose, amounts: Floats, episodes: Episodes, recent: int) -> list[pl.Series]:
+def dose_totals(
+    dose: Dose, amounts: Floats, trajectories: Trajectories, recent: int
+) -> list[pl.Series]:
     """Sum the known doses before this row, and count the unknown ones that the sums lack."""
-    before = earlier(amounts, episodes, 1, 0.0)
-    total = total_so_far(np.nan_to_num(before), episodes)
+    before = earlier(amounts, trajectories, 1, 0.0)
+    total = total_so_far(np.nan_to_num(before), trajectories)
     columns = [
         pl.Series(f"{dose.name}_total", total),
-        pl.Series(f"{dose.name}_recent", total - earlier(total, episodes, recent, 0.0)),
+        pl.Series(f"{dose.name}_recent", total - earlier(total, trajectories, recent, 0.0)),
     ]
     if dose.has_unknowns:
-        n_unknown = total_so_far(np.isnan(before).astype(float), episodes)
+        n_unknown = total_so_far(np.isnan(before).astype(float), trajectories)
         columns.append(pl.Series(f"{dose.name}_unknown_steps", n_unknown))
     return columns

@@ -4,23 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.data.columns import quoted
+from dpcli.io.columns import quoted
 from dpcli.preparation.assembly import State
 from dpcli.preparation.extract import Extract
-from dpcli.progress import note
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.progress import note
 
 
 def count(extract: Extract, state: State) -> dict[str, Any]:
-    episodes, roles = extract.episodes, extract.roles
-    ends = roles.filter(episodes.is_last)
+    trajectories, roles = extract.trajectories, extract.roles
+    ends = roles.filter(trajectories.is_last)
     return {
         "n_rows": len(extract),
         "n_trajectories": len(ends),
-        "n_patients": episodes.n_patients,
-        "n_test_patients": len(np.unique(episodes.patient[~extract.cohort.is_train])),
+        "n_patients": trajectories.n_patients,
+        "n_test_patients": len(np.unique(trajectories.patient[~extract.cohort.is_train])),
         "n_features": len(state.columns),
-        "n_actions": episodes.n_actions,
+        "n_actions": trajectories.n_actions,
         "n_unknown_actions": roles["action"].null_count() if "action" in roles else 0,
         "n_cut_off": int((~ends["terminal"]).sum()),
         "n_imputed_rows": int(state.is_imputed.sum()),

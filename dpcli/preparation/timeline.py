@@ -2,28 +2,30 @@
 
 import numpy as np
 
-from dpcli.arrays import Floats
-from dpcli.data.episodes import Episodes
+from dpcli.cohort.trajectories import Trajectories
+from dpcli.runtime.arrays import Floats
 
 
-def earlier(values: Floats, episodes: Episodes, steps: int, before_start: Floats | float) -> Floats:
+def earlier(
+    values: Floats, trajectories: Trajectories, steps: int, before_start: Floats | float
+) -> Floats:
     """Return each row's value from `steps` rows back, or `before_start` where there is none."""
-    return np.where(episodes.step >= steps, np.roll(values, steps), before_start)
+    return np.where(trajectories.step >= steps, np.roll(values, steps), before_start)
 
 
-def carried_forward(values: Floats, episodes: Episodes) -> Floats:
+def carried_forward(values: Floats, trajectories: Trajectories) -> Floats:
     """Replace NaN with the trajectory's latest value, if it has one yet."""
     missing = np.isnan(values)
     if not missing.any():
         return values
-    position = np.where(missing & ~episodes.is_first, 0, np.arange(len(values)))
+    position = np.where(missing & ~trajectories.is_first, 0, np.arange(len(values)))
     return values[np.maximum.accumulate(position)]
 
 
-def total_so_far(values: Floats, episodes: Episodes) -> Floats:
+def total_so_far(values: Floats, trajectories: Trajectories) -> Floats:
     """Sum each trajectory's values up to and including each row.
 
     Each is summed apart, so that one patient's rounding error never reaches another's total.
     """
-    starts = np.flatnonzero(episodes.is_first)[1:]
+    starts = np.flatnonzero(trajectories.is_first)[1:]
     return np.concatenate([part.cumsum() for part in np.split(values, starts)])

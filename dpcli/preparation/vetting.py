@@ -5,12 +5,9 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Floats
-from dpcli.data.cells import tidy
-from dpcli.data.columns import MAX_FEATURES, as_text, name_key, require_at_most
-from dpcli.data.features import has_role
-from dpcli.data.identifiers import is_identifier, is_identifier_name
-from dpcli.data.leaks import (
+from dpcli.cohort.features import has_role
+from dpcli.cohort.identifiers import is_identifier, is_identifier_name
+from dpcli.cohort.leaks import (
     final_outcomes,
     flags_outcome_at_end,
     gives_away_length,
@@ -18,11 +15,14 @@ from dpcli.data.leaks import (
     refuse_leaks,
     restates_dose,
 )
-from dpcli.data.selection import is_named, is_vouched_for, is_wanted, matches, require_matches
+from dpcli.cohort.selection import is_named, is_vouched_for, is_wanted, matches, require_matches
+from dpcli.io.cells import tidy
+from dpcli.io.columns import MAX_FEATURES, as_text, name_key, require_at_most
 from dpcli.preparation.doses import read_amounts
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.readings import Reading, fit_reading, kind_of, read_numbers
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.arrays import Floats
 
 LEFT_OUT_KINDS = {"date": "dates", "other": "neither numbers nor text"}
 
@@ -44,7 +44,7 @@ def choose_readings(
             left_out[LEFT_OUT_KINDS[kind]].append(name)
         elif not is_asked_for and _is_identifier(column, kind, train):
             left_out["identifiers"].append(name)
-        elif reading := fit_reading(tidied := _tidied(column, kind), train.episodes):
+        elif reading := fit_reading(tidied := _tidied(column, kind), train.trajectories):
             readings.append(reading)
         else:
             left_out["too varied" if tidied.count() else "empty"].append(name)
@@ -70,7 +70,9 @@ def _candidates(source: pl.DataFrame, settings: PrepareSettings) -> list[str]:
 
 def _is_identifier(column: pl.Series, kind: str, train: Extract) -> bool:
     # The name comes first, because ids such as "12-345" would be refused as garbled numbers.
-    return is_identifier_name(column.name) or is_identifier(_tidied(column, kind), train.episodes)
+    return is_identifier_name(column.name) or is_identifier(
+        _tidied(column, kind), train.trajectories
+    )
 
 
 def _tidied(column: pl.Series, kind: str) -> pl.Series:
@@ -78,21 +80,21 @@ def _tidied(column: pl.Series, kind: str) -> pl.Series:
 
 
 def _refuse_leaks(readings: list[Reading], extract: Extract, settings: PrepareSettings) -> None:
-    episodes, outcomes = extract.episodes, final_outcomes(extract.cohort)
+    trajectories, outcomes = extract.trajectories, final_outcomes(extract.cohort)
     treatments = _treatments(extract, settings)
     leaks = {}
     for reading in readings:
         column = _tidied(extract.column(reading.name), "category" if reading.levels else "number")
-        if gives_away_outcome(column, episodes, outcomes):
+        if gives_away_outcome(column, trajectories, outcomes):
             leaks[reading.name] = "gives away the outcome"
         elif treatments or settings.death:  # in a simulated world, these may be honest states
             values = _is_special(column) if reading.levels else column.to_numpy()
-            if not settings.lag and flags_outcome_at_end(values, episodes, outcomes):
+            if not settings.lag and flags_outcome_at_end(values, trajectories, outcomes):
                 leaks[reading.name] = "gives away the outcome"
-            if gives_away_length(values, episodes):
+            if gives_away_length(values, trajectories):
                 leaks[reading.name] = "gives away the length of the stay"
             for name, amounts in treatments.items():
-                if restates_dose(values, amounts, episodes, lagged=bool(settings.lag)):
+                if restates_dose(values, amounts, trajectories, lagged=bool(settings.lag)):
                     leaks[reading.name] = f"restates the same row's {name!r}"
     refuse_leaks(leaks)
 

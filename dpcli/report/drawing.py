@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dpcli.text import printable
+from dpcli.runtime.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dpcli.data.columns import MEASURED_SUFFIX
-from dpcli.errors import InputError
+from dpcli.io.columns import MEASURED_SUFFIX
+from dpcli.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dpcli.arrays import Floats, Ints, Rng
+from dpcli.runtime.arrays import Floats, Ints, Rng
 
 MAP_POINTS = 600
 PERPLEXITY = 30

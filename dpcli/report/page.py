@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dpcli.data.advice import Adviser
+from dpcli.cohort.advice import Adviser
 from dpcli.report.drawing import Chart, render
 from dpcli.report.figures.clusters import cluster_colour
 from dpcli.report.results import Results
@@ -21,7 +21,7 @@ from dpcli.report.sections.record import record_section
 from dpcli.report.sections.similarity import similarity_section
 from dpcli.report.sections.verdict import verdict_section
 from dpcli.report.wording import listed, percent
-from dpcli.text import printable
+from dpcli.runtime.text import printable
 
 
 def build_page(results: Results, adviser: Adviser | None) -> tuple[str, list[Chart]]:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dpcli.data.artifacts import TRANSITION_KINDS, Archive, Table
-from dpcli.data.cohort import Cohort, read_cohort
-from dpcli.data.storage import digest
-from dpcli.errors import InputError
+from dpcli.cohort.transitions import Cohort, read_cohort
+from dpcli.io.containers import TRANSITION_KINDS, Archive, Table
+from dpcli.io.storage import digest
 from dpcli.report.glossary import Glossary
+from dpcli.report.settings import ReportSettings
 from dpcli.report.suppression import Suppression
-from dpcli.settings.report import ReportSettings
+from dpcli.runtime.errors import InputError
 from dpcli.support.precedents import n_distinct
 
 CHAIN = ("table", "cohort", "kernel", "dps", "policy", "evaluation", "clusters", "mdp", "plan")
@@ -48,7 +48,7 @@ class Results:
     @cached_property
     def n_training_patients(self) -> int | None:
         if self.cohort is not None:
-            return n_distinct(self.cohort.episodes.patient[self.cohort.is_train])
+            return n_distinct(self.cohort.trajectories.patient[self.cohort.is_train])
         if "compress" in self.summary:
             return self.summary["compress"]["n_patients"]
         return self.summary.get("find_dps", {}).get("n_precedent_patients")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpcli.arrays import Bools
+from dpcli.runtime.arrays import Bools
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
 from dpcli.policy.tabular import greedy_actions, value_iteration
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.simulators.world import State
 
 

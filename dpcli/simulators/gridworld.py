@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.simulators.world import State
 
 # Squares of side 1, centred on whole coordinates. The agent starts at (0, 0), top left.

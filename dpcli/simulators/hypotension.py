@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.simulators.world import State
 
 FLUID_ML = np.array([0, 500, 0, 0, 1000])

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from dpcli.arrays import Floats
+from dpcli.runtime.arrays import Floats
 from dpcli.simulators.finite import FiniteMdp
 
 GAMMA = 0.98

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Bools, Floats
+from dpcli.runtime.arrays import Bools, Floats
 from dpcli.simulators.finite import FiniteWorld
 from dpcli.simulators.world import World, play
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 
 # Everything about a batch of trajectories, hidden or not: one value per trajectory under each name.
 State = dict[str, NDArray[Any]]

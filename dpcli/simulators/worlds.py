@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from dpcli.arrays import Floats
-from dpcli.errors import InputError
-from dpcli.settings import flag
-from dpcli.settings.simulate import WorldName, WorldSettings
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import flag
 from dpcli.simulators import robot_room, sepsis
 from dpcli.simulators.finite import FiniteMdp, FiniteWorld, epsilon_greedy, mixture_of_experts
 from dpcli.simulators.gridworld import Gridworld
 from dpcli.simulators.hypotension import Hypotension
+from dpcli.simulators.settings import WorldName, WorldSettings
 from dpcli.simulators.world import World
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from dpcli.arrays import Ints
-from dpcli.data.columns import Label
-from dpcli.data.episodes import UNKNOWN_ACTION
-from dpcli.settings.compress import Rule
+from dpcli.cohort.trajectories import UNKNOWN_ACTION
+from dpcli.io.columns import Label
+from dpcli.runtime.arrays import Ints
 from dpcli.summary.visits import Visits
 
 
@@ -37,7 +37,10 @@ def treatment_actions(names: Sequence[str], bins: Ints) -> SummaryActions:
     return SummaryActions(labels, (bins > 0) @ 2 ** np.arange(len(names)))
 
 
-def summarise(visits: Visits, action: Ints, n_actions: int, rule: Rule) -> Ints:
+SummaryAction = Literal["treatments", "first", "last", "most-common"]
+
+
+def summarise(visits: Visits, action: Ints, n_actions: int, rule: SummaryAction) -> Ints:
     """Return each visit's action, given each row's. It is unknown where an unknown row decides it.
 
     `most-common` reads the known rows alone, and a tie goes to the action that came first.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpcli.arrays import Floats
+from dpcli.runtime.arrays import Floats
 
 LARGEST_Z = 3.0
 BALANCE_RIDGE = 1.0

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.data.columns import MEASURED_SUFFIX
+from dpcli.io.columns import MEASURED_SUFFIX
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 
 N_SEARCHED = 5000
 ROWS_PER_OUTSIDER = 4

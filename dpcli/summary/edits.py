@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
-from dpcli.errors import InputError
-from dpcli.settings.cluster import ClusterSettings
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.errors import InputError
 from dpcli.summary.partition import Partition
+from dpcli.summary.settings import ClusterSettings
 
 
 def apply_edits(

@@ -10,9 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 from threadpoolctl import threadpool_limits
 
-from dpcli.arrays import Floats, Ints, Rng
 from dpcli.kernel.random_features import RandomFeatures
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Floats, Ints, Rng
+from dpcli.runtime.parallel import map_blocks
 
 DEFAULT_SWEEP = (*range(2, 13), 14, 17, 20)
 N_RANDOM_FEATURES = 500

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
-from dpcli.arrays import Bools, Floats, Ints, Rng
-from dpcli.data.episodes import UNKNOWN_ACTION
+from dpcli.cohort.trajectories import UNKNOWN_ACTION
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.summary.balance import balancing_weights, prognosis, standardised
 from dpcli.summary.visits import START, Nodes, Visits
 

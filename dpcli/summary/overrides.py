@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dpcli.data.columns import LARGEST_VALUE, Label, label_texts
-from dpcli.errors import InputError
+from dpcli.io.columns import LARGEST_VALUE, Label, label_texts
+from dpcli.runtime.errors import InputError
 
 EXAMPLE = 'write, for example, [cluster.3] with force = "x", forbid = ["x", "y"] or defer = true'
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
 from dpcli.kernel.random_features import RandomFeatures
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.parallel import map_blocks
 
 BLOCK_ROWS = 4096
 MERGE_SEPARATION = 2.0

@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
-from dpcli.errors import InputError
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.runtime.errors import InputError
 
 LEAK = 1e-10  # keeps the equations solvable where gamma is 1 and a loop never ends
 TIE = 1e-7  # relative to the largest reward

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dpcli.arrays import Floats
-from dpcli.errors import InputError
+from dpcli.runtime.arrays import Floats
+from dpcli.runtime.errors import InputError
 from dpcli.summary.model import USUAL_CARE, Model
 from dpcli.summary.overrides import EndReward, Order, Override
 from dpcli.summary.planner import Problem

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
-from dpcli.data.episodes import UNKNOWN_ACTION
+from dpcli.cohort.trajectories import UNKNOWN_ACTION
+from dpcli.runtime.arrays import Floats, Ints
 from dpcli.summary.visits import Visits
 
 Z_95 = 1.959964

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Ints
-from dpcli.data.episodes import Episodes
+from dpcli.cohort.trajectories import Trajectories
+from dpcli.runtime.arrays import Bools, Floats, Ints
 
 START = 0
 CUT_OFF = "cut off"
@@ -66,22 +66,22 @@ class Visits:
         return self.row[visit] + offset, visit
 
 
-def find_visits(episodes: Episodes, cluster: Ints, end_node: Ints, gamma: float) -> Visits:
+def find_visits(trajectories: Trajectories, cluster: Ints, end_node: Ints, gamma: float) -> Visits:
     """Condense each run of rows in one cluster. `end_node` has one entry per trajectory.
 
     The thesis's pseudocode never updates the label that it compares with. As its prose says, a
     visit opens where the label differs from the previous row's, so a return to the same cluster
     after rows outside any is a new visit.
     """
-    opens = (cluster > 0) & (episodes.is_first | (cluster != np.roll(cluster, 1)))
-    row = np.r_[np.flatnonzero(episodes.is_first), np.flatnonzero(opens)]
+    opens = (cluster > 0) & (trajectories.is_first | (cluster != np.roll(cluster, 1)))
+    row = np.r_[np.flatnonzero(trajectories.is_first), np.flatnonzero(opens)]
     node = np.r_[np.full(len(end_node), START), cluster[opens]]
     order = np.lexsort((node, row))
     row, node = row[order], node[order]
-    trajectory = episodes.trajectory[row]
-    elapsed = np.diff(row, append=len(episodes))
+    trajectory = trajectories.trajectory[row]
+    elapsed = np.diff(row, append=len(trajectories))
     visit = np.repeat(np.arange(len(row)), elapsed)
-    discounted = episodes.reward * gamma ** (np.arange(len(episodes)) - row[visit])
+    discounted = trajectories.reward * gamma ** (np.arange(len(trajectories)) - row[visit])
     following = np.append(node[1:], START)
     return Visits(
         row=row,
@@ -91,5 +91,5 @@ def find_visits(episodes: Episodes, cluster: Ints, end_node: Ints, gamma: float)
         elapsed=elapsed,
         reward=np.bincount(visit, discounted, len(row)).astype(float),
         trajectory=trajectory,
-        patient=episodes.patient[row],
+        patient=trajectories.patient[row],
     )

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
 from dpcli.kernel.similarity import squared_radius
-from dpcli.parallel import map_blocks
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.parallel import map_blocks
 from dpcli.support.search import SETTLED, count_patients, lower_to_patients, shrink_to_nearest
 from dpcli.support.tiles import (
     TILE,

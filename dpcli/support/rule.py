@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpcli.arrays import Bools, Floats, Rng
+from dpcli.runtime.arrays import Bools, Floats, Rng
 
 if TYPE_CHECKING:
     from dpcli.support.precedents import Precedents

@@ -7,8 +7,8 @@ all of them. Distances are float32, and whatever rounding could decide is settle
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from dpcli.arrays import Bools, Floats, Ints
-from dpcli.compiled import compiled
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.runtime.compiled import compiled
 from dpcli.support.tiles import CHUNK, TILE, Tree
 
 SLACK = 1e-3  # more than the relative rounding error of a float32 sum of 10,000 squares

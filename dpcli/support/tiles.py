@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpcli.arrays import Floats, Ints
+from dpcli.runtime.arrays import Floats, Ints
 
 TILE = 64  # points side by side in vector registers; also the bits of one mask
 CHUNK = 8  # dimensions summed between two chances to give up on a tile

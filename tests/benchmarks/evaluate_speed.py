@@ -14,7 +14,7 @@ import evaluation_worlds as worlds
 from peer_problem import PEER_SCRIPT, write_problem
 from timing import time_dpcli
 
-from dpcli.data import storage
+from dpcli.io import storage
 
 
 def main():

@@ -9,7 +9,7 @@ from pathlib import Path
 import evaluation_worlds as worlds
 import polars as pl
 
-from dpcli.api.evaluate import evaluate
+from dpcli.steps.evaluate import evaluate
 
 CASES = {
     "icu-sepsis": lambda a: worlds.icu_sepsis(a.icu_sepsis, not a.fixed),

@@ -9,14 +9,14 @@ import polars as pl
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from dpcli.data.artifacts import Archive, Table
-from dpcli.data.cohort import read_cohort
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Archive, Table
 from dpcli.policy.tabular import greedy_actions
-from dpcli.progress import silenced
-from dpcli.settings.evaluate import EvaluateSettings
+from dpcli.runtime.progress import silenced
 from dpcli.simulators import hypotension, sepsis
 from dpcli.simulators.finite import FiniteMdp, FiniteWorld, epsilon_greedy, mixture_of_experts
 from dpcli.simulators.world import play
+from dpcli.steps.evaluate import EvaluateSettings
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,10 @@ class Case:
 
 
 def train(table, gamma=None):
-    from dpcli.api.find_dps import find_dps
-    from dpcli.api.fit_q import fit_q
-    from dpcli.api.learn_kernel import learn_kernel
-    from dpcli.settings.find_dps import SupportSettings
-    from dpcli.settings.fit_q import PolicySettings
-    from dpcli.settings.learn_kernel import KernelSettings
+    from dpcli.kernel.settings import KernelSettings
+    from dpcli.steps.find_dps import SupportSettings, find_dps
+    from dpcli.steps.fit_q import PolicySettings, fit_q
+    from dpcli.steps.learn_kernel import learn_kernel
 
     dps = find_dps(table, learn_kernel(table, KernelSettings()), SupportSettings())
     return fit_q(dps, PolicySettings(gamma=gamma))
@@ -73,7 +71,7 @@ def finite_case(mdp, experts, features, horizon, *, n_trajectories, noise=0.0, n
     if not trained:
         settings = EvaluateSettings(policy_column=["advice"], gamma=mdp.gamma)
         return Case(draw, settings, value(np.eye(n_actions)[fixed]), usual)
-    from dpcli.api.recommend import policy_adviser
+    from dpcli.steps.recommend import policy_adviser
 
     policy, n_views = train(draw(0), mdp.gamma), 100 if noise else 1
     views = observe(np.arange(n_states).repeat(n_views), np.random.default_rng(0))
@@ -109,12 +107,12 @@ def sepsis_mixture(trained):
 
 def hypotension_case():
     """The default policy on a prepared extract, whose states are not Markov."""
-    from dpcli.api.prepare import prepare
-    from dpcli.api.recommend import policy_adviser
-    from dpcli.api.simulate import simulate
-    from dpcli.api.true_value import true_value
-    from dpcli.settings.prepare import PrepareSettings
-    from dpcli.settings.simulate import SimulateSettings
+    from dpcli.preparation.settings import PrepareSettings
+    from dpcli.simulators.settings import SimulateSettings
+    from dpcli.steps.prepare import prepare
+    from dpcli.steps.recommend import policy_adviser
+    from dpcli.steps.simulate import simulate
+    from dpcli.steps.true_value import true_value
 
     def extract(seed, size):
         return simulate(SimulateSettings(world="hypotension", trajectories=size, seed=seed))

@@ -18,10 +18,10 @@ from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 from timing import time_call, time_dpcli
 
-from dpcli.api.find_dps import safe_mask, training_precedents
-from dpcli.data.cohort import read_cohort
-from dpcli.data.sources import read_table
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel, squared_radius
+from dpcli.steps.find_dps import safe_mask, training_precedents
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, choose_delta, safe_sets
 

@@ -16,21 +16,21 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 from timing import time_call, time_dpcli
 
-from dpcli.data.cohort import read_cohort
-from dpcli.data.sources import read_table
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.sources import read_table
 from dpcli.policy.batch import Batch
 
 N_ITERATIONS = 50
 
 
 def peer_iteration(batch, value):
-    episodes, rows = batch.episodes, batch.with_action(batch.rows())
+    trajectories, rows = batch.trajectories, batch.with_action(batch.rows())
     pairs = np.column_stack([batch.inputs, np.zeros(len(batch.inputs), np.float32)])
-    pairs[rows, -1] = episodes.action[rows]
+    pairs[rows, -1] = trajectories.action[rows]
     model = HistGradientBoostingRegressor(random_state=0)
     model.fit(pairs[rows], batch.target(value)[rows])
     best = np.full(len(pairs), -np.inf)
-    for action in range(episodes.n_actions):
+    for action in range(trajectories.n_actions):
         pairs[:, -1] = action
         best = np.maximum(best, model.predict(pairs))
     return best
@@ -50,7 +50,9 @@ def main():
     threadpool_limits(1)
     train = read_cohort(read_table(args.dps)).train
     names = train.table.header.fitted["features"]["names"]
-    batch = Batch(train.episodes, train.states(names), len(names), train.episodes.default_gamma)
+    batch = Batch(
+        train.trajectories, train.states(names), len(names), train.trajectories.default_gamma
+    )
     # Starting from the logged returns makes the timed iterations like later ones.
     value, costs = np.resize(batch.returns, len(batch.inputs)), []
     for _ in range(args.sample):

@@ -15,12 +15,12 @@ import torch
 from sklearn.ensemble import RandomForestClassifier
 from timing import time_call, time_dpcli
 
-from dpcli.api.learn_kernel import choose_rows
-from dpcli.data import storage
-from dpcli.data.cohort import read_cohort
-from dpcli.data.sources import read_table
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
+from dpcli.io.sources import read_table
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.kernel.scaling import robust_scale, standardise
+from dpcli.steps.learn_kernel import choose_rows
 
 
 def thesis_screening(states, action, seed):
@@ -71,7 +71,7 @@ def main():
     train, rng = read_cohort(read_table(args.table)).train, np.random.default_rng(args.seed)
     rows, held_out = choose_rows(train, rng)
     states = train.states(header.fitted["features"]["names"])[rows]
-    action = train.episodes.action[rows]
+    action = train.trajectories.action[rows]
     kept, screening = time_call(thesis_screening, states[~held_out], action[~held_out], args.seed)
     standard = standardise(states[:, kept], *robust_scale(states[:, kept]))
     log_loss, training = time_call(thesis_training, standard, action, held_out, args.epochs, rng)

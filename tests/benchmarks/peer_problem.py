@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from dpcli.data.columns import ROLES
+from dpcli.io.columns import ROLES
 
 PEER_SCRIPT = Path(__file__).with_name("d3rlpy_peer.py").resolve()
 

@@ -10,23 +10,20 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from dpcli.api.cluster import cluster
-from dpcli.api.compress import compress, visit_table
-from dpcli.api.find_dps import find_dps
-from dpcli.api.learn_kernel import learn_kernel
-from dpcli.api.plan import plan, plan_adviser
-from dpcli.api.prepare import prepare
-from dpcli.api.simulate import simulate
-from dpcli.api.true_value import true_value
-from dpcli.data.artifacts import Table
-from dpcli.settings.cluster import ClusterSettings
-from dpcli.settings.compress import CompressSettings
-from dpcli.settings.find_dps import SupportSettings
-from dpcli.settings.learn_kernel import KernelSettings
-from dpcli.settings.plan import PlanSettings
-from dpcli.settings.prepare import PrepareSettings
-from dpcli.settings.simulate import SimulateSettings
+from dpcli.io.containers import Table
+from dpcli.kernel.settings import KernelSettings
+from dpcli.preparation.settings import PrepareSettings
 from dpcli.simulators.hypotension import ROLES
+from dpcli.simulators.settings import SimulateSettings
+from dpcli.steps.cluster import cluster
+from dpcli.steps.compress import CompressSettings, compress, visit_table
+from dpcli.steps.find_dps import SupportSettings, find_dps
+from dpcli.steps.learn_kernel import learn_kernel
+from dpcli.steps.plan import PlanSettings, plan, plan_adviser
+from dpcli.steps.prepare import prepare
+from dpcli.steps.simulate import simulate
+from dpcli.steps.true_value import true_value
+from dpcli.summary.settings import ClusterSettings
 
 WORLDS = ("sepsis", "hypotension", "no-effect")
 N_ROLLOUTS = 2000

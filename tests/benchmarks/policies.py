@@ -18,15 +18,12 @@ from typing import get_args
 
 import numpy as np
 
-from dpcli.api.find_dps import find_dps
-from dpcli.api.fit_q import fit_q, shared_regressor
-from dpcli.api.learn_kernel import learn_kernel
-from dpcli.api.recommend import recommend
-from dpcli.data.artifacts import Table
-from dpcli.settings.find_dps import SupportSettings
-from dpcli.settings.fit_q import Method, PolicySettings
-from dpcli.settings.learn_kernel import KernelSettings
-from dpcli.settings.recommend import RecommendSettings
+from dpcli.io.containers import Table
+from dpcli.kernel.settings import KernelSettings
+from dpcli.steps.find_dps import SupportSettings, find_dps
+from dpcli.steps.fit_q import Method, PolicySettings, fit_q, shared_regressor
+from dpcli.steps.learn_kernel import learn_kernel
+from dpcli.steps.recommend import RecommendSettings, recommend
 from tests.benchmarks.peer_problem import PEER_SCRIPT, write_problem
 from tests.benchmarks.wards import WARDS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dpcli.data import storage
+from dpcli.io import storage
 
 
 @pytest.fixture

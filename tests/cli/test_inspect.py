@@ -4,12 +4,12 @@ import json
 import polars as pl
 import pytest
 
-from dpcli.data.folder import FILES
+from dpcli.steps import RUN_FILES
 
 PATIENT_LEVEL = {"cohort.parquet", "dps.parquet", "policy.npz", "clusters.parquet"}
 
 
-@pytest.mark.parametrize("name", FILES[:-1])
+@pytest.mark.parametrize("name", RUN_FILES[:-1])
 def test_it_says_what_each_file_is_and_whether_it_is_patient_level(call, demo, name):
     described = json.loads(call(f"inspect {demo / name} --json").stdout)
     assert described["kind"] == name.split(".")[0]

@@ -11,8 +11,9 @@ from contextlib import suppress
 import pytest
 
 from dpcli import __version__
-from dpcli.cli.commands import COMMANDS, load
-from dpcli.data import storage
+from dpcli.cli.commands import load
+from dpcli.io import storage
+from dpcli.steps import STEPS
 
 DPCLI = f"{shlex.quote(sys.executable)} -m dpcli"
 SIMULATE = "simulate gridworld --trajectories 200"
@@ -45,10 +46,10 @@ def test_help_imports_nothing_heavy(tmp_path):
     assert not heavy & set(after_main("--help", "list(sys.modules)", tmp_path))
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", STEPS)
 def test_each_command_has_an_example_and_help_for_every_option(call, name):
     assert f"dpcli {name} " in call(f"{name} --help").stdout.split("Example:")[1]
-    for parameter in load(name.replace("-", "_")).parameters.values():
+    for parameter in load(name).parameters.values():
         assert parameter.annotation.__metadata__[-1].help, parameter.name
 
 
@@ -144,7 +145,7 @@ def test_no_file_that_a_command_reads_can_be_its_output(call, tmp_path):
 def test_a_bug_is_status_1_and_shows_its_message_only_on_request(call, monkeypatch):
     cell = "MRN-4417"
     monkeypatch.delenv("DPCLI_DEBUG", raising=False)
-    monkeypatch.setattr(storage, "read", lambda source: float(cell))
+    monkeypatch.setattr("dpcli.steps.inspect.read", lambda source: float(cell))
     log = call("inspect anything", status=1).stderr
     assert "ValueError" in log and cell not in log
     monkeypatch.setenv("DPCLI_DEBUG", "1")

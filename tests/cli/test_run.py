@@ -10,9 +10,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from dpcli.data import storage
-from dpcli.data.folder import FILES
-from dpcli.errors import InputError
+from dpcli.io import storage
+from dpcli.runtime.errors import InputError
+from dpcli.steps import RUN_FILES
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 RUN = "run hypotension.csv --config dpcli.toml -o out"
@@ -27,7 +27,7 @@ def out(demo, tmp_path):
 
 
 def contents(folder):
-    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+    return {name: (folder / name).read_bytes() for name in RUN_FILES if (folder / name).exists()}
 
 
 def steps_run(log):
@@ -35,7 +35,7 @@ def steps_run(log):
 
 
 def test_the_demo_finds_the_gain_that_its_world_holds(demo):
-    assert tuple(contents(demo)) == FILES
+    assert tuple(contents(demo)) == RUN_FILES
     primary = pl.read_parquet(demo / "evaluation.parquet").filter("primary")
     assert primary.select("policy", "verdict").rows() == [("policy", "better")]
 
@@ -52,9 +52,9 @@ def test_another_extract_or_other_code_starts_again(call, out, tmp_path, monkeyp
     def learn_kernel(*arguments):
         raise InputError("far enough")
 
-    monkeypatch.setattr("dpcli.api.run.learn_kernel", learn_kernel)
+    monkeypatch.setattr("dpcli.steps.run.learn_kernel", learn_kernel)
     if changed == "code":
-        monkeypatch.setattr("dpcli.api.run.code_digest", lambda: "another")
+        monkeypatch.setattr("dpcli.steps.run.code_digest", lambda: "another")
     else:
         extract = tmp_path / "hypotension.csv"
         pl.read_csv(extract).with_columns(pl.col("age") + 1).write_csv(extract)
@@ -69,7 +69,7 @@ def test_a_failure_midway_leaves_the_earlier_result_whole(call, out, demo):
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(call, out, demo, tmp_path):
-    for name in FILES[6:]:
+    for name in RUN_FILES[6:]:
         (out / name).unlink()
     command = [sys.executable, "-m", "dpcli", *RUN.split()]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
@@ -142,4 +142,4 @@ def test_the_sample_makefile_gives_the_bytes_of_run_as_cron_would_start_it(demo,
         start_new_session=True,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
-    assert [name for name in FILES if contents(tmp_path)[name] != contents(demo)[name]] == []
+    assert [name for name in RUN_FILES if contents(tmp_path)[name] != contents(demo)[name]] == []

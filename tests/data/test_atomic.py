@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from dpcli.data.atomic import restrict, write_bytes
-from dpcli.errors import InputError
+from dpcli.io.atomic import restrict, write_bytes
+from dpcli.runtime.errors import InputError
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def open_umask():
 def write_in_child(target, setup):
     script = (
         "import os, resource, signal, sys, pathlib\n"
-        f"from dpcli.data.atomic import write_bytes\n{setup}\n"
+        f"from dpcli.io.atomic import write_bytes\n{setup}\n"
         "write_bytes(pathlib.Path(sys.argv[1]), b'new' * 10_000)"
     )
     return subprocess.run([sys.executable, "-c", script, target], capture_output=True, text=True)

@@ -2,10 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.data.artifacts import Table
-from dpcli.data.cohort import read_cohort
-from dpcli.data.episodes import NO_STATE, UNKNOWN_ACTION
-from dpcli.errors import InputError
+from dpcli.cohort.trajectories import NO_STATE, UNKNOWN_ACTION
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Table
+from dpcli.runtime.errors import InputError
 
 FRAME = pl.DataFrame(
     {
@@ -27,23 +27,23 @@ def cohort_of(**columns):
 def test_action_codes_with_gaps_invent_no_actions():
     cohort = cohort_of()
     assert cohort.labels == [0, 20, 30]
-    assert cohort.episodes.action.tolist() == [0, 1, UNKNOWN_ACTION, 2, 0]
+    assert cohort.trajectories.action.tolist() == [0, 1, UNKNOWN_ACTION, 2, 0]
 
 
 def test_a_cut_off_stay_does_not_run_into_the_next_patient():
-    episodes = cohort_of().episodes
-    assert episodes.next_state.tolist() == [1, NO_STATE, 3, NO_STATE, NO_STATE]
-    assert episodes.has_target.tolist() == [True, True, True, False, True]
+    trajectories = cohort_of().trajectories
+    assert trajectories.next_state.tolist() == [1, NO_STATE, 3, NO_STATE, NO_STATE]
+    assert trajectories.has_target.tolist() == [True, True, True, False, True]
 
 
 def test_an_explicit_next_state_gives_a_cut_off_row_its_target():
     cohort = cohort_of(next_x=[2.0, None, None, 9.0, None])
-    assert cohort.states(["x"])[cohort.episodes.next_state[[0, 2, 3]], 0].tolist() == [2, 4, 9]
+    assert cohort.states(["x"])[cohort.trajectories.next_state[[0, 2, 3]], 0].tolist() == [2, 4, 9]
 
 
 def test_the_discount_is_one_only_where_all_reward_comes_last():
-    assert cohort_of().episodes.default_gamma == 1
-    assert cohort_of(reward=[0.5, 1, 0, 0, -1.0]).episodes.default_gamma == 0.98
+    assert cohort_of().trajectories.default_gamma == 1
+    assert cohort_of(reward=[0.5, 1, 0, 0, -1.0]).trajectories.default_gamma == 0.98
 
 
 @pytest.mark.parametrize("id_type", [pl.Int32, pl.Float64, pl.String, pl.Decimal(10, 2)])

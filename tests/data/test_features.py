@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.data.artifacts import Table
-from dpcli.data.cohort import read_cohort
-from dpcli.data.features import Features, choose_features
-from dpcli.errors import InputError
-from dpcli.settings import FeatureSettings
+from dpcli.cohort.features import Features, choose_features
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Table
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import FeatureSettings
 
 N_STAYS = 400
 STAY = np.arange(N_STAYS)

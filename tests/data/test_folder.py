@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from dpcli.data.folder import COHORT, FILES, open_folder
-from dpcli.errors import InputError
+from dpcli.io.folder import COHORT, open_folder
+from dpcli.runtime.errors import InputError
+from dpcli.steps import RUN_FILES as FILES
 
 
 class Killed(BaseException):
@@ -17,7 +18,7 @@ class Killed(BaseException):
 def fill(path, version, names=FILES, origins=()):
     """Run every step, and return the names of those that could not be reused."""
     made = []
-    with open_folder(path, names, origins) as folder:
+    with open_folder(path, FILES, names, origins) as folder:
         for name in names:
             content = f"{version} {name}"
             if folder.find(name, content) is None:
@@ -71,7 +72,7 @@ def test_killed_at_any_change_it_shows_the_first_steps_of_one_run(tmp_path, monk
 @pytest.mark.parametrize("old_names", [FILES, FILES[:5]], ids=["whole", "unfinished"])
 def test_a_failed_run_leaves_the_old_files_and_its_own_work_for_the_next(tmp_path, old_names):
     fill(tmp_path, "old", old_names)
-    with pytest.raises(InputError), open_folder(tmp_path, FILES, ()) as folder:
+    with pytest.raises(InputError), open_folder(tmp_path, FILES, FILES, ()) as folder:
         folder.add(COHORT, f"new {COHORT}", lambda target: target.write_text(f"new {COHORT}"))
         raise InputError("the second step fails")
     assert visible(tmp_path) == dict.fromkeys(old_names, "old")
@@ -125,7 +126,7 @@ def test_an_input_under_the_name_of_an_output_is_refused(tmp_path):
 
 def test_a_second_run_waits_for_the_first(tmp_path):
     second = threading.Thread(target=fill, args=(tmp_path, "second"))
-    with open_folder(tmp_path, FILES, ()) as folder:
+    with open_folder(tmp_path, FILES, FILES, ()) as folder:
         second.start()
         second.join(0.3)
         folder.add(COHORT, "first", lambda target: target.write_text("first"))

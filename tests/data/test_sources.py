@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from dpcli.data.sources import read_extract, read_table
-from dpcli.data.times import as_times
-from dpcli.errors import InputError
-from dpcli.settings.prepare import ReadingSettings
+from dpcli.io.sources import read_extract, read_table
+from dpcli.io.times import as_times
+from dpcli.preparation.settings import ReadingSettings
+from dpcli.runtime.errors import InputError
 
 CLEAN = "trajectory_id,step,action,lactate\n1,0,a,1.5\n1,1,none,\n100000,0,a,1200.25\n"
 EXPECTED = pl.DataFrame(

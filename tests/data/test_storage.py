@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.data import storage
-from dpcli.data.artifacts import Archive, Header, Table, provenance
-from dpcli.errors import InputError
-from dpcli.settings import SeededSettings
+from dpcli.io import storage
+from dpcli.io.containers import Archive, Header, Table, provenance
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import SeededSettings
 
 
 def table():

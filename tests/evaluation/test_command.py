@@ -4,11 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.evaluate import evaluate
-from dpcli.data import storage
-from dpcli.data.artifacts import Table
-from dpcli.errors import InputError
-from dpcli.settings.evaluate import EvaluateSettings
+from dpcli.io import storage
+from dpcli.io.containers import Table
+from dpcli.runtime.errors import InputError
+from dpcli.steps.evaluate import EvaluateSettings, evaluate
 from tests.benchmarks.evaluation_worlds import confounded_once
 from tests.policy.tables import learn
 

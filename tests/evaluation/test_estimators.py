@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.data.artifacts import Table
-from dpcli.data.cohort import read_cohort
+from dpcli.cohort.transitions import read_cohort
 from dpcli.evaluation.estimators import estimate_all, log_cumulative
 from dpcli.evaluation.intervals import Uncertain, clustered_variance
 from dpcli.evaluation.models import PolicyModels
 from dpcli.evaluation.robustness import confounding_to_erase, without_each_patient
 from dpcli.evaluation.stays import lay_out
+from dpcli.io.containers import Table
 
 
 def laid_out(paths, gamma=1.0, horizon=10, ended=True):
@@ -25,7 +25,7 @@ def laid_out(paths, gamma=1.0, horizon=10, ended=True):
     ]
     names = ["trajectory_id", "step", "x", "action", "reward", "terminal"]
     cohort = read_cohort(Table(pl.DataFrame(rows, names, orient="row")))
-    stays = lay_out(cohort.episodes, gamma, horizon)
+    stays = lay_out(cohort.trajectories, gamma, horizon)
     return stays, cohort.states(["x"])[stays.state, 0].astype(int)
 
 

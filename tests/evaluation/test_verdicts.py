@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.evaluate import evaluate
-from dpcli.api.simulate import simulate
-from dpcli.data.artifacts import Table
-from dpcli.settings.evaluate import EvaluateSettings
-from dpcli.settings.simulate import SimulateSettings
+from dpcli.io.containers import Table
 from dpcli.simulators import robot_room
+from dpcli.simulators.settings import SimulateSettings
+from dpcli.steps.evaluate import EvaluateSettings, evaluate
+from dpcli.steps.simulate import simulate
 from tests.benchmarks.evaluation_worlds import (
     confounded_once,
     null_case,

@@ -3,15 +3,15 @@ import polars as pl
 import pytest
 import torch
 
-from dpcli.api.learn_kernel import choose_rows, learn_kernel
-from dpcli.api.simulate import simulate
-from dpcli.data import storage
-from dpcli.data.artifacts import Table
-from dpcli.data.cohort import read_cohort
-from dpcli.errors import InputError
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
+from dpcli.io.containers import Table
+from dpcli.kernel.settings import KernelSettings
 from dpcli.kernel.similarity import Kernel
-from dpcli.settings.learn_kernel import KernelSettings
-from dpcli.settings.simulate import SimulateSettings
+from dpcli.runtime.errors import InputError
+from dpcli.simulators.settings import SimulateSettings
+from dpcli.steps.learn_kernel import choose_rows, learn_kernel
+from dpcli.steps.simulate import simulate
 
 QUICK = {"training_steps": 20, "random_features": 20, "batch_size": 32}
 
@@ -111,7 +111,7 @@ def test_the_number_of_threads_changes_no_byte():
 def test_held_out_patients_are_never_fitted_on():
     cohort = read_cohort(Table(ward(40).with_columns(patient_id=pl.col("trajectory_id") // 2)))
     rows, held_out = choose_rows(cohort, np.random.default_rng(0))
-    patient = cohort.episodes.patient[rows]
+    patient = cohort.trajectories.patient[rows]
     assert len(set(patient[held_out])) == 3  # 15% of 20
     assert not set(patient[held_out]) & set(patient[~held_out])
 

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from dpcli.errors import InputError
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.similarity import Kernel, squared_radius
+from dpcli.runtime.errors import InputError
 
 PLAIN = Kernel(["a", "b"], np.array([10.0, 0]), np.array([2.0, 4]), np.array([3.0, 0.5]))
 

@@ -3,17 +3,14 @@
 import numpy as np
 import polars as pl
 
-from dpcli.api.find_dps import find_dps
-from dpcli.api.fit_q import fit_q
-from dpcli.api.recommend import action_values, recommend
-from dpcli.data.artifacts import Archive, Header, Table
-from dpcli.data.cohort import read_cohort
-from dpcli.data.features import choose_features
+from dpcli.cohort.features import choose_features
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Archive, Header, Table
 from dpcli.kernel.similarity import Kernel
-from dpcli.settings import FeatureSettings
-from dpcli.settings.find_dps import SupportSettings
-from dpcli.settings.fit_q import PolicySettings
-from dpcli.settings.recommend import RecommendSettings
+from dpcli.runtime.settings import FeatureSettings
+from dpcli.steps.find_dps import SupportSettings, find_dps
+from dpcli.steps.fit_q import PolicySettings, fit_q
+from dpcli.steps.recommend import RecommendSettings, action_values, recommend
 
 
 def stays(*groups):

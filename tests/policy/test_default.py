@@ -5,9 +5,8 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
-from dpcli.api.fit_q import fit_q
-from dpcli.data import storage
-from dpcli.settings.fit_q import PolicySettings
+from dpcli.io import storage
+from dpcli.steps.fit_q import PolicySettings, fit_q
 from tests.benchmarks.wards import WARDS
 from tests.policy.tables import advise, learn, marked, q_values, stays
 

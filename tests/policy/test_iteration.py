@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 from sklearn.tree import ExtraTreeRegressor
 
-from dpcli.errors import InputError
 from dpcli.policy.regressors import _as_forest
+from dpcli.runtime.errors import InputError
 from tests.policy.tables import FORK, STAY, advise, learn, q_values, stays
 
 TABULAR = {"regressor": "tabular", "method": "fqi"}

@@ -1,12 +1,11 @@
 import polars as pl
 import pytest
 
-from dpcli.api.recommend import recommend
-from dpcli.data import storage
-from dpcli.data.artifacts import Table
-from dpcli.errors import InputError
+from dpcli.io import storage
+from dpcli.io.containers import Table
 from dpcli.policy.contraindications import parse_contraindications
-from dpcli.settings.recommend import RecommendSettings
+from dpcli.runtime.errors import InputError
+from dpcli.steps.recommend import RecommendSettings, recommend
 from tests.policy.tables import FORK, STAY, advise, learn, marked, q_values, stays
 
 WARD = stays(

@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.prepare import prepare
-from dpcli.data.artifacts import Table
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.io.containers import Table
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.steps.prepare import prepare
 
 
 @pytest.fixture

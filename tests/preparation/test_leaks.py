@@ -3,10 +3,10 @@ import json
 import polars as pl
 import pytest
 
-from dpcli.api.prepare import prepare
-from dpcli.data.sources import read_extract
-from dpcli.errors import InputError
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.io.sources import read_extract
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.errors import InputError
+from dpcli.steps.prepare import prepare
 
 IS_LAST = pl.col("hour") == pl.col("hour").max().over("stay")
 WHERE_TO = pl.when(pl.col("stay") % 2 == 0).then(pl.lit("home")).otherwise(pl.lit("ward"))

@@ -4,12 +4,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from dpcli.api.prepare import prepare
-from dpcli.data import storage
-from dpcli.data.artifacts import Table
-from dpcli.data.sources import read_extract
-from dpcli.errors import InputError
-from dpcli.settings.prepare import PrepareSettings
+from dpcli.io import storage
+from dpcli.io.containers import Table
+from dpcli.io.sources import read_extract
+from dpcli.preparation.settings import PrepareSettings
+from dpcli.runtime.errors import InputError
+from dpcli.steps.prepare import prepare
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from dpcli.data.sources import read_extract
+from dpcli.io.sources import read_extract
 
 SEEDS = range(3)
 

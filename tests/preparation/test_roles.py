@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from dpcli.errors import InputError
 from dpcli.preparation.doses import quantile_edges
+from dpcli.runtime.errors import InputError
 
 DIED = [1, 1, 1, 1, 0, 0]
 MAP = {"map": [70, 50, 65, None, 90, 101]}

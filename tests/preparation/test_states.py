@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from dpcli.data.cohort import read_cohort
-from dpcli.data.features import choose_features
-from dpcli.errors import InputError
-from dpcli.settings import FeatureSettings
+from dpcli.cohort.features import choose_features
+from dpcli.cohort.transitions import read_cohort
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import FeatureSettings
 
 LAB = [None, 1.0, None, 5.0, None, 2.0]
 MAP = [60, 61, 62, 63, 80, 81]
@@ -103,8 +103,8 @@ def test_explicit_next_states_are_completed_like_the_states(by_hand):
     columns = {"map": MAP, "lab": LAB, "terminal": [False] * 6}
     table = by_hand(columns | {"next_map": [61, 62, 63, 99, None, None], "next_lab": [None] * 6})
     cohort = read_cohort(table)
-    assert cohort.states(["map", "lab"])[cohort.episodes.next_state[3]].tolist() == [99, 5]
-    assert cohort.episodes.has_target.tolist() == [1, 1, 1, 1, 1, 0]
+    assert cohort.states(["map", "lab"])[cohort.trajectories.next_state[3]].tolist() == [99, 5]
+    assert cohort.trajectories.has_target.tolist() == [1, 1, 1, 1, 1, 0]
 
 
 def test_only_vetted_columns_are_features_for_later_steps(by_hand):

@@ -2,29 +2,26 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.cluster import cluster
-from dpcli.api.compress import compress
-from dpcli.api.evaluate import evaluate
-from dpcli.api.find_dps import find_dps
-from dpcli.api.fit_q import fit_q
-from dpcli.api.learn_kernel import learn_kernel
-from dpcli.api.plan import plan
-from dpcli.api.report import report
-from dpcli.data import storage
-from dpcli.data.artifacts import Table
-from dpcli.data.folder import FILES, REPORT
-from dpcli.settings.cluster import ClusterSettings
-from dpcli.settings.evaluate import EvaluateSettings
-from dpcli.settings.find_dps import SupportSettings
-from dpcli.settings.fit_q import PolicySettings
-from dpcli.settings.learn_kernel import KernelSettings
-from dpcli.settings.report import ReportSettings
+from dpcli.io import storage
+from dpcli.io.containers import Table
+from dpcli.kernel.settings import KernelSettings
+from dpcli.report.settings import ReportSettings
+from dpcli.steps import RUN_FILES
+from dpcli.steps.cluster import cluster
+from dpcli.steps.compress import compress
+from dpcli.steps.evaluate import EvaluateSettings, evaluate
+from dpcli.steps.find_dps import SupportSettings, find_dps
+from dpcli.steps.fit_q import PolicySettings, fit_q
+from dpcli.steps.learn_kernel import learn_kernel
+from dpcli.steps.plan import plan
+from dpcli.steps.report import render_report as report
+from dpcli.summary.settings import ClusterSettings
 
 
 @pytest.fixture(scope="session")
 def artifacts(demo):
     """The demo's files, by kind."""
-    read = [storage.read(demo / name) for name in FILES if name != REPORT]
+    read = [storage.read(demo / name) for name in RUN_FILES if name != "report.html"]
     return {artifact.header.kind: artifact for artifact in read}
 
 

@@ -6,14 +6,12 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from dpcli.api.compress import compress
-from dpcli.api.evaluate import evaluate
-from dpcli.api.report import report
-from dpcli.data.artifacts import Table
-from dpcli.errors import InputError
-from dpcli.settings.compress import CompressSettings
-from dpcli.settings.evaluate import EvaluateSettings
-from dpcli.settings.report import ReportSettings
+from dpcli.io.containers import Table
+from dpcli.report.settings import ReportSettings
+from dpcli.runtime.errors import InputError
+from dpcli.steps.compress import CompressSettings, compress
+from dpcli.steps.evaluate import EvaluateSettings, evaluate
+from dpcli.steps.report import render_report as report
 from tests.report.reading import part, text_of
 
 FIGURES = (

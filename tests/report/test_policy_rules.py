@@ -1,11 +1,11 @@
 import numpy as np
 import polars as pl
 
-from dpcli.data.advice import Advice, Adviser
-from dpcli.data.artifacts import Header, Table
+from dpcli.cohort.advice import Advice, Adviser
+from dpcli.io.containers import Header, Table
 from dpcli.report.results import gather
 from dpcli.report.sections.policy import policy_section
-from dpcli.settings.report import ReportSettings
+from dpcli.report.settings import ReportSettings
 
 LABELS = ["fluid", "wait", "rare"]
 FIT = {

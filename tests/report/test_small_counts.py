@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.compress import compress
-from dpcli.api.plan import plan
-from dpcli.api.report import report
-from dpcli.data.artifacts import Header, Table
-from dpcli.data.cohort import read_cohort
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Header, Table
 from dpcli.report.results import gather
 from dpcli.report.sections.moves import list_moves
 from dpcli.report.sections.profiles import feature_profile
-from dpcli.settings.report import ReportSettings
+from dpcli.report.settings import ReportSettings
+from dpcli.steps.compress import compress
+from dpcli.steps.plan import plan
+from dpcli.steps.report import render_report as report
 from tests.report.reading import part, table_rows, text_of
 
 

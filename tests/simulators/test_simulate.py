@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from dpcli.api.simulate import simulate
-from dpcli.data import storage
-from dpcli.data.cohort import read_cohort
-from dpcli.errors import InputError
-from dpcli.settings.simulate import SimulateSettings, WorldName
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
+from dpcli.runtime.errors import InputError
 from dpcli.simulators.gridworld import Gridworld
+from dpcli.simulators.settings import SimulateSettings, WorldName
 from dpcli.simulators.world import play
+from dpcli.steps.simulate import simulate
 
 
 def table(world, **options):
@@ -42,10 +42,10 @@ def test_logged_returns_agree_with_the_exact_value(world, options, exact):
 
 def test_sepsis_hides_diabetes_and_marks_stays_that_run_out_of_time():
     logged = table("sepsis", trajectories=200)
-    episodes = read_cohort(logged).episodes
-    cut_off = episodes.is_last & ~episodes.terminal
-    assert set(episodes.step[cut_off]) == {19}
-    assert not episodes.reward[~episodes.terminal].any()
+    trajectories = read_cohort(logged).trajectories
+    cut_off = trajectories.is_last & ~trajectories.terminal
+    assert set(trajectories.step[cut_off]) == {19}
+    assert not trajectories.reward[~trajectories.terminal].any()
     assert "diabetic" not in logged.frame.columns
     assert "diabetic" in table("sepsis", trajectories=1, show_diabetes=True).frame.columns
 

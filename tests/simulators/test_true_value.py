@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import dpcli
-from dpcli.api.true_value import true_value
-from dpcli.data.advice import Advice, Adviser
-from dpcli.data.artifacts import Artifact
+from dpcli.cohort.advice import Advice, Adviser
+from dpcli.io.containers import Artifact
 from dpcli.simulators import hypotension
 from dpcli.simulators.truth import follow
+from dpcli.steps.true_value import true_value
 
 
 def rule(labels, choose, features=()):

@@ -2,18 +2,18 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.cluster import cluster
-from dpcli.data import storage
-from dpcli.data.artifacts import Header, Table
-from dpcli.data.cohort import read_cohort
-from dpcli.data.features import choose_features
-from dpcli.errors import InputError
+from dpcli.cohort.features import choose_features
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
+from dpcli.io.containers import Header, Table
 from dpcli.kernel.similarity import Kernel
-from dpcli.parallel import workers
-from dpcli.settings import FeatureSettings
-from dpcli.settings.cluster import ClusterSettings
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import workers
+from dpcli.runtime.settings import FeatureSettings
+from dpcli.steps.cluster import cluster
 from dpcli.summary.descriptions import describe
 from dpcli.summary.partition import likely_merges
+from dpcli.summary.settings import ClusterSettings
 
 CENTRES = np.array([[50, 6.0], [60, 1.5], [75, 5.0], [90, 2.0]])
 

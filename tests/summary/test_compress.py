@@ -5,12 +5,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.compress import compress, edge_table, visit_table
-from dpcli.api.plan import plan
-from dpcli.data import storage
-from dpcli.data.artifacts import Header, Table
-from dpcli.errors import InputError
-from dpcli.settings.compress import CompressSettings
+from dpcli.io import storage
+from dpcli.io.containers import Header, Table
+from dpcli.runtime.errors import InputError
+from dpcli.steps.compress import CompressSettings, compress, edge_table, visit_table
+from dpcli.steps.plan import plan
 from dpcli.summary.balance import balancing_weights, standardised
 from dpcli.summary.tally import tally
 

@@ -4,14 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.api.compress import compress
-from dpcli.api.plan import plan, plan_adviser
-from dpcli.data.artifacts import Header, Table
-from dpcli.data.cohort import read_cohort
-from dpcli.errors import InputError
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io.containers import Header, Table
 from dpcli.kernel.similarity import Kernel
-from dpcli.settings.compress import CompressSettings
-from dpcli.settings.plan import PlanSettings
+from dpcli.runtime.errors import InputError
+from dpcli.steps.compress import CompressSettings, compress
+from dpcli.steps.plan import PlanSettings, plan, plan_adviser
 from dpcli.summary.planner import Problem, solve
 
 

@@ -6,17 +6,15 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from dpcli.api.find_dps import find_dps, find_dps_like, safe_mask
-from dpcli.api.fit_q import fit_q
-from dpcli.api.learn_kernel import learn_kernel
-from dpcli.data import storage
-from dpcli.data.artifacts import Header, Table
-from dpcli.data.cohort import read_cohort
-from dpcli.errors import InputError
-from dpcli.parallel import workers
-from dpcli.settings.find_dps import SupportSettings
-from dpcli.settings.fit_q import PolicySettings
-from dpcli.settings.learn_kernel import KernelSettings
+from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
+from dpcli.io.containers import Header, Table
+from dpcli.kernel.settings import KernelSettings
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.parallel import workers
+from dpcli.steps.find_dps import SupportSettings, find_dps, find_dps_like, safe_mask
+from dpcli.steps.fit_q import PolicySettings, fit_q
+from dpcli.steps.learn_kernel import learn_kernel
 
 DEFAULTS = SupportSettings()
 ADDED = ["safe_actions", "is_decision_point", "is_supported"]

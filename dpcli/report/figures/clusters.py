@@ -10,8 +10,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from dpcli.arrays import Floats, Ints
 from dpcli.report.drawing import BLUE, COLOURS, GREY, INK, fitted_label, new_figure
+from dpcli.runtime.arrays import Floats, Ints
 
 MARKERS = "os^Dv"
 

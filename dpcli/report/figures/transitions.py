@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from dpcli.arrays import Bools, Floats
 from dpcli.report.drawing import GREY, INK, PALE, fitted_label, new_figure
 from dpcli.report.figures.clusters import draw_badge
 from dpcli.report.wording import percent
+from dpcli.runtime.arrays import Bools, Floats
 
 SIDE_BY_SIDE = 24  # with more clusters than this, a matrix needs the whole page
 RARE_ACTION = 0.03  # the thesis draws no edge for an action taken less often than this

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from dpcli.arrays import Floats
 from dpcli.report.drawing import BLUE, fitted_label, new_figure
+from dpcli.runtime.arrays import Floats
 
 
 def weight_bars(names: Sequence[str], relative_weight: Floats) -> Figure:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Bools, Ints
 from dpcli.report.results import Results
 from dpcli.report.roster import Cluster
 from dpcli.report.sections import Section
 from dpcli.report.suppression import Suppression
 from dpcli.report.wording import Scale, percent
+from dpcli.runtime.arrays import Bools, Ints
 from dpcli.summary.model import USUAL_CARE
 from dpcli.summary.visits import CUT_OFF
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Ints
-from dpcli.data.cohort import Cohort
+from dpcli.cohort.transitions import Cohort
 from dpcli.kernel.similarity import Kernel
 from dpcli.report import layout
 from dpcli.report.drawing import Chart
@@ -15,6 +14,7 @@ from dpcli.report.results import Results
 from dpcli.report.roster import Cluster
 from dpcli.report.sections import Section
 from dpcli.report.sections.profiles import profile_charts
+from dpcli.runtime.arrays import Ints
 
 FEWEST_MAP_POINTS = 10
 
@@ -69,7 +69,7 @@ def _sweep(fit: dict[str, Any]) -> Chart:
 
 def _map(results: Results, cohort: Cohort, rows: Ints, label: Ints) -> dict[str, Any]:
     rng = np.random.default_rng(results.settings.seed)
-    chosen = layout.sample_for_map(label, cohort.episodes.patient[rows], rng)
+    chosen = layout.sample_for_map(label, cohort.trajectories.patient[rows], rng)
     if len(chosen) < FEWEST_MAP_POINTS:
         return {}
     kernel, label = Kernel.from_json(results.fitted["kernel"]), label[chosen]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.arrays import Ints
-from dpcli.data.cohort import Cohort
+from dpcli.cohort.transitions import Cohort
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.report.suppression import Suppression
 from dpcli.report.wording import percent
+from dpcli.runtime.arrays import Ints
 from dpcli.support.precedents import n_distinct
 
 LISTED_ACTIONS = 25
@@ -19,19 +19,21 @@ def cohort_section(results: Results) -> Section:
     cohort, hide = results.cohort, results.suppression
     if cohort is None:
         return None
-    episodes = cohort.episodes
-    if hide.is_small(episodes.n_patients):
-        return {"patients": hide.count(episodes.n_patients), "is_small": True}
-    n_stays = int(episodes.is_last.sum())
-    n_test = n_distinct(episodes.patient[~cohort.is_train])
-    split_shown = n_test and hide.shown_parts([n_test, episodes.n_patients - n_test]).all()
+    trajectories = cohort.trajectories
+    if hide.is_small(trajectories.n_patients):
+        return {"patients": hide.count(trajectories.n_patients), "is_small": True}
+    n_stays = int(trajectories.is_last.sum())
+    n_test = n_distinct(trajectories.patient[~cohort.is_train])
+    split_shown = n_test and hide.shown_parts([n_test, trajectories.n_patients - n_test]).all()
     return {
         "is_small": False,
-        "patients": f"{episodes.n_patients:,}",
+        "patients": f"{trajectories.n_patients:,}",
         # A handful of repeat stays would be the difference between the two counts.
-        "stays": None if n_stays - episodes.n_patients < max(hide.min_count, 1) else f"{n_stays:,}",
+        "stays": None
+        if n_stays - trajectories.n_patients < max(hide.min_count, 1)
+        else f"{n_stays:,}",
         "rows": f"{len(cohort):,}",
-        "median_steps": f"{np.median(np.bincount(episodes.trajectory)):g}",
+        "median_steps": f"{np.median(np.bincount(trajectories.trajectory)):g}",
         "test_patients": f"{n_test:,}" if split_shown else None,
         "endings": _endings(cohort, hide, bool(results.fitted.get("mortality"))),
         "actions": _actions(cohort, results),
@@ -79,15 +81,15 @@ def _actions(cohort: Cohort, results: Results) -> list[dict[str, Any]]:
         return []
     labels = ["(not recorded)", *map(results.glossary.action, cohort.labels)]
     return _breakdown(
-        labels, cohort.episodes.action + 1, cohort.episodes.patient, results.suppression
+        labels, cohort.trajectories.action + 1, cohort.trajectories.patient, results.suppression
     )
 
 
 def _endings(cohort: Cohort, hide: Suppression, is_mortality: bool) -> dict[str, Any]:
-    episodes = cohort.episodes
-    last = episodes.is_last
-    patient, ended = episodes.patient[last], episodes.terminal[last]
-    died = ended & (episodes.reward[last] < 0) & is_mortality
+    trajectories = cohort.trajectories
+    last = trajectories.is_last
+    patient, ended = trajectories.patient[last], trajectories.terminal[last]
+    died = ended & (trajectories.reward[last] < 0) & is_mortality
     ending = np.select([died, ~ended], [0, 1], default=2)
     counts, patients = np.bincount(ending, minlength=3), _count_patients(ending, patient, 3)
     died_shown, cut_off_shown, _ = hide.shown_in_turn(patients)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpcli.arrays import Floats
 from dpcli.report import layout
 from dpcli.report.drawing import BLUE, GREY, VERMILION, sheets
 from dpcli.report.figures.transitions import (
@@ -16,6 +15,7 @@ from dpcli.report.figures.transitions import (
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.report.sections.cards import DEAD, shown_actions
+from dpcli.runtime.arrays import Floats
 from dpcli.summary.visits import CUT_OFF
 
 DRAWN_ACTIONS = 30

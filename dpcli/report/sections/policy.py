@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.data.advice import Adviser
-from dpcli.data.cohort import Cohort
+from dpcli.cohort.advice import Adviser
+from dpcli.cohort.transitions import Cohort
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 from dpcli.summary.descriptions import Description, describe
@@ -60,7 +60,7 @@ def _rules(results: Results, train: Cohort, adviser: Adviser) -> list[dict[str, 
     order = rng.permutation(train.trajectory[-1] + 1)
     sample = train.subset(order[train.trajectory] < len(order) * DESCRIBED_ROWS / len(train))
     advice = adviser.advise(sample)
-    chosen, patient = advice.chosen[: len(sample)], sample.episodes.patient
+    chosen, patient = advice.chosen[: len(sample)], sample.trajectories.patient
     patients = np.array([n_distinct(patient[rows]) for rows in chosen.T])
     commonest = np.argsort(-chosen.sum(axis=0), kind="stable")[:DESCRIBED_ACTIONS]
     actions = [a for a in commonest if patients[a] >= max(results.settings.min_count, 1)]

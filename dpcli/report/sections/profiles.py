@@ -5,15 +5,15 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from dpcli.arrays import Ints
-from dpcli.data.cohort import Cohort
-from dpcli.data.columns import MEASURED_SUFFIX
-from dpcli.errors import InputError
+from dpcli.cohort.transitions import Cohort
+from dpcli.io.columns import MEASURED_SUFFIX
 from dpcli.report.drawing import Chart, sheets
 from dpcli.report.figures.clusters import Profile, box_plots
 from dpcli.report.results import Results
 from dpcli.report.roster import Cluster
 from dpcli.report.sections.similarity import ranked_features
+from dpcli.runtime.arrays import Ints
+from dpcli.runtime.errors import InputError
 from dpcli.support.precedents import n_distinct
 
 N_PROFILES = 12
@@ -54,7 +54,7 @@ def feature_profile(
     results: Results, cohort: Cohort, name: str, rows: Ints, label: Ints
 ) -> Profile:
     """Leave out the values filled in before any measurement, which would all be the median."""
-    values, patient = cohort.states([name])[rows, 0], cohort.episodes.patient[rows]
+    values, patient = cohort.states([name])[rows, 0], cohort.trajectories.patient[rows]
     measured = np.ones(len(rows), bool)
     if (indicator := f"{name}_ever{MEASURED_SUFFIX}") in cohort:
         measured = cohort.states([indicator])[rows, 0] > 0

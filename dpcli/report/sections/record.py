@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dpcli import __version__
-from dpcli.data.storage import digest
+from dpcli.io.storage import digest
 from dpcli.report.results import Results
 from dpcli.report.sections import Section
 

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 import dpcli
-from dpcli.api.recommend import action_values, policy_adviser
-from dpcli.data.cohort import read_cohort
-from dpcli.parallel import map_blocks
+from dpcli.cohort.transitions import read_cohort
 from dpcli.report.drawing import BLUE, GREY, INK, VERMILION, house_style, new_figure, render
+from dpcli.runtime.parallel import map_blocks
 from dpcli.simulators.gridworld import EDGE, FORKS, REWARD, Gridworld
 from dpcli.simulators.truth import follow
 from dpcli.simulators.world import play
+from dpcli.steps.recommend import action_values, policy_adviser
 from reproduction.tables import VARIANTS, markdown, raw_weight, score, spread
 
 WORLD = Gridworld()

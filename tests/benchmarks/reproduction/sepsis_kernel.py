@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 import dpcli
-from dpcli.parallel import map_blocks
-from dpcli.settings.simulate import WorldSettings
+from dpcli.runtime.parallel import map_blocks
+from dpcli.simulators.settings import WorldSettings
 from dpcli.simulators.world import play
 from dpcli.simulators.worlds import make_world
 from reproduction.tables import markdown, raw_weight, score, spread

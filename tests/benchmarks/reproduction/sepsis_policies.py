@@ -3,8 +3,8 @@
 import polars as pl
 
 import dpcli
-from dpcli.api.sweep_plot import sweep_plot
-from dpcli.parallel import map_blocks
+from dpcli.report.figures.sweep import sweep_plot
+from dpcli.runtime.parallel import map_blocks
 from reproduction.tables import VARIANTS, markdown, spread
 
 GRIDS = {

@@ -1,0 +1,1 @@
+"""What each kind of artifact records, as one typed class that names its parents."""

@@ -1,0 +1,1 @@
+"""The transition table, its layout as trajectories, its features and conditions on them."""

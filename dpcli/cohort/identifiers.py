@@ -1,0 +1,54 @@
+"""Recognising columns that name a patient, place or row, and so say nothing of the state."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from dpcli.cohort.trajectories import Trajectories
+
+# A bare "id" ending would catch fluid, opioid and steroid.
+_ID_NAME = re.compile(
+    r"(?:^|_)(?:id|ids|mrn|ssn|uuid|guid|csn|nhs_number)(?:_\d*)?$|^id_|^unnamed_\d+$|^rownames?$"
+    r"|(?:patient|unique?p|subject|person|stay|adm|admission|encounter|visit|case|record|hospital"
+    r"|ward|unit|site|provider|row)(?:id|_?key)$"
+    r"|(?:patient|subject|admission|encounter|case|record|account)_?(?:no|nbr|num|number|name)$"
+)
+_ROW_NUMBER_NAME = re.compile(r"index|level_0|row|row_?(?:no|nr|num|number)|column_?0|1")
+
+
+def is_identifier_name(name: str) -> bool:
+    return _ID_NAME.search(_words(name)) is not None
+
+
+def is_identifier(column: pl.Series, trajectories: Trajectories) -> bool:
+    """Judge by the name, or by long whole numbers that differ for nearly every patient."""
+    if is_identifier_name(column.name):
+        return True
+    if not column.dtype.is_numeric():
+        return False
+    if _ROW_NUMBER_NAME.fullmatch(_words(column.name)) or column.name == "X":  # "X" is R's
+        return _is_whole(column) and column.n_unique() == len(column)
+    first = column.filter(trajectories.is_first).drop_nulls()
+    return (
+        trajectories.n_patients >= 20
+        and first.n_unique() >= 0.95 * trajectories.n_patients
+        and _is_whole(first)
+        and bool((first.cast(pl.Float64) >= 1000).all())
+        and not trajectories.is_first.all()
+        and is_constant_within(column, trajectories)
+    )
+
+
+def is_constant_within(column: pl.Series, trajectories: Trajectories) -> bool:
+    """Say whether every row repeats its trajectory's first, missing or not."""
+    changes = column.ne_missing(column.shift()).to_numpy()
+    return not np.any(changes & ~trajectories.is_first)
+
+
+def _is_whole(column: pl.Series) -> bool:
+    return bool((column.cast(pl.Float64) % 1 == 0).all())
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=I[Dd]$)|[\W_]+", "_", name).strip("_").lower()

@@ -1,1 +1,0 @@
-"""Reading, validating and preparing tables; artifact formats."""

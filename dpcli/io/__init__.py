@@ -1,0 +1,1 @@
+"""Files in and out: text dialects, dates, Parquet and NPZ, atomic writes."""

@@ -1,0 +1,120 @@
+"""Artifacts in memory: a table or an archive of arrays, each with a header."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dpcli import __version__
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Kind:
+    made_by: str
+    patient_level: bool
+
+
+KINDS = {
+    "table": Kind("your data warehouse or `dpcli simulate`", patient_level=True),
+    "cohort": Kind("`dpcli prepare`", patient_level=True),
+    "kernel": Kind("`dpcli learn-kernel`", patient_level=False),
+    "dps": Kind("`dpcli find-dps`", patient_level=True),
+    "policy": Kind("`dpcli fit-q`", patient_level=True),
+    "advice": Kind("`dpcli recommend`", patient_level=True),
+    "evaluation": Kind("`dpcli evaluate`", patient_level=False),
+    "clusters": Kind("`dpcli cluster`", patient_level=True),
+    "mdp": Kind("`dpcli compress`", patient_level=False),
+    "visits": Kind("`dpcli compress --visits`", patient_level=True),
+    "edges": Kind("`dpcli compress --edges`", patient_level=False),
+    "plan": Kind("`dpcli plan`", patient_level=False),
+    "sweep": Kind("`dpcli sweep`", patient_level=False),
+}
+TRANSITION_KINDS = ("table", "cohort", "dps", "clusters")
+
+
+@dataclass(frozen=True)
+class Header:
+    """What an artifact says about itself. Every value is plain JSON, and finite."""
+
+    kind: str = "table"
+    settings: dict[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    inputs: dict[str, str] = field(default_factory=dict)  # role: SHA-256 of the file
+    fitted: dict[str, Any] = field(default_factory=dict)  # by every step so far
+    summary: dict[str, Any] = field(default_factory=dict)  # step name: its counts and results
+    format_version: int = FORMAT_VERSION
+    dpcli_version: str | None = __version__  # None: another program wrote the table
+
+
+@dataclass(eq=False, kw_only=True)
+class Artifact:
+    header: Header = field(default_factory=Header)
+    # The files that it came from: it may not replace them, nor be more readable than they are.
+    origins: tuple[os.stat_result, ...] = ()
+    digest: str | None = None  # known once read or written
+
+    @property
+    def is_patient_level(self) -> bool:
+        return KINDS[self.header.kind].patient_level
+
+    def require(self, *kinds: str, name: str = "the input") -> None:
+        """Refuse an artifact of any other kind."""
+        if self.header.kind not in kinds:
+            wanted = (
+                "a transition table"
+                if "table" in kinds
+                else " or ".join(f"a {kind} file from {KINDS[kind].made_by}" for kind in kinds)
+            )
+            raise InputError(f"expected {wanted}, but {name} is a {self.header.kind} file")
+
+
+@dataclass(eq=False)
+class Table(Artifact):
+    """Stored as Parquet."""
+
+    frame: pl.DataFrame
+
+
+@dataclass(eq=False)
+class Archive(Artifact):
+    """Stored as NPZ."""
+
+    arrays: dict[str, np.ndarray]
+
+
+def provenance(
+    kind: str,
+    settings: Settings,
+    inputs: Mapping[str, Artifact],
+    *,
+    step: str,
+    summary: Mapping[str, Any],
+    fitted: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return a new artifact's header and origins, as in `Table(frame, **provenance(...))`.
+
+    What the inputs carry in `fitted` and `summary` is carried on; a later input wins a tie.
+    """
+    from dpcli.io.storage import digest
+
+    headers = [artifact.header for artifact in inputs.values()]
+    header = Header(
+        kind=kind,
+        settings=settings.model_dump(mode="json"),
+        seed=getattr(settings, "seed", None),
+        inputs={role: digest(artifact) for role, artifact in inputs.items()},
+        fitted={k: v for old in headers for k, v in old.fitted.items()} | dict(fitted or {}),
+        summary={k: v for old in headers for k, v in old.summary.items()} | {step: dict(summary)},
+    )
+    # Through JSON, so that a step behaves the same whether or not its input has been on disk.
+    header = Header(**json.loads(json.dumps(vars(header), sort_keys=True, allow_nan=False)))
+    origins = tuple(origin for artifact in inputs.values() for origin in artifact.origins)
+    return {"header": header, "origins": origins}

@@ -1,1 +1,0 @@
-"""Supervised models on arrays, shared by policy learning and evaluation."""

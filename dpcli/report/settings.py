@@ -1,0 +1,28 @@
+from typing import Literal
+
+from pydantic import Field
+
+from dpcli.runtime.settings import SeededSettings
+
+
+class ReportSettings(SeededSettings):
+    title: str = Field(
+        default="Where clinicians disagree, and what follows", description="Heading of the page."
+    )
+    min_count: int = Field(
+        default=11,
+        ge=0,
+        description="Hide whatever rests on fewer patients than this; 0 shows everything.",
+    )
+    label: list[str] = Field(
+        default=[],
+        description="What to call a feature, dose or action, as 'map_mmhg=MAP' (repeatable).",
+    )
+    box_plot: list[str] = Field(
+        default=[],
+        description="Draw box plots of these features (name or glob; repeatable) instead of the "
+        "12 that matter most.",
+    )
+    figure_format: Literal["pdf", "png", "svg"] | None = Field(
+        default=None, description="Save the figures in this format alone, instead of all three."
+    )

@@ -1,0 +1,1 @@
+"""The statistical core: trees, the choice model, cross-fitting and estimates."""

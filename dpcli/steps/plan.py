@@ -1,0 +1,245 @@
+"""Plan in the summary MDP, and turn a plan into advice."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from pydantic import Field
+
+from dpcli.io import storage
+from dpcli.io.containers import Archive, provenance
+from dpcli.io.toml import read_toml
+from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.errors import InputError
+from dpcli.runtime.progress import note
+from dpcli.runtime.settings import Settings
+from dpcli.steps.options import Output
+from dpcli.steps.plan_advice import plan_adviser
+from dpcli.summary.model import USUAL_CARE, Model
+from dpcli.summary.overrides import EndReward, Order, Override, Vocabulary, parse_overrides
+from dpcli.summary.planner import Problem, solve
+from dpcli.summary.steering import SummaryMdp, pose
+from dpcli.summary.visits import CUT_OFF, START, Nodes
+
+
+class PlanSettings(Settings):
+    min_patients: int = Field(
+        default=20, ge=1, description="Patients that an action needs in a cluster to be advised."
+    )
+    confidence: float = Field(
+        default=0.9,
+        ge=0.5,
+        lt=1,
+        description="How sure a gain must be in each cluster; 0.5 takes the best estimate.",
+    )
+
+
+__all__ = ["plan", "plan_adviser"]
+
+COPIED = ("states", "actions", "first_patients", "raw_actions", "raw_to_summary", "trained_on")
+REASONS = {"force": "forced", "defer": "deferred by an override"}
+
+
+def plan(
+    mdp: Archive, settings: PlanSettings | None = None, overrides: Mapping[str, Any] | None = None
+) -> Archive:
+    """Choose an action for each cluster, or defer. `overrides` is the parsed TOML document."""
+    settings = settings or PlanSettings()
+    summary_mdp, vocabulary = _read_mdp(mdp), _vocabulary(mdp)
+    changes = parse_overrides(overrides or {}, vocabulary)
+    problem = pose(summary_mdp, changes, settings.min_patients)
+    choice = solve(problem, settings.confidence)
+    unsteered = pose(summary_mdp, _rewards(changes), settings.min_patients)
+    usual, planned = unsteered.values(unsteered.fallback), problem.values(choice[0])
+    values = {"usual_value": usual[0], "plan_value": planned[0]}
+    values |= _interval("gain", planned - usual)
+    arrays = {name: mdp.arrays[name] for name in COPIED} | {"usual_care": summary_mdp.usual_care}
+    arrays |= {name: by_node[1:] for name, by_node in values.items()}
+    arrays |= _by_action(summary_mdp, problem, choice[0])
+    arrays |= _decisions(summary_mdp, choice, changes, arrays["eligible"])
+    is_mortality = bool(mdp.header.fitted.get("mortality"))
+    summary: dict[str, Any] = {name: float(by_node[START]) for name, by_node in values.items()}
+    summary |= settings.model_dump() | {
+        "n_advised": int((arrays["choice"] != USUAL_CARE).sum()),
+        "n_deferred": int((arrays["choice"] == USUAL_CARE).sum()),
+        "overrides": [_cost(summary_mdp, each, changes, choice[0], settings) for each in changes],
+        "end_rewards": _end_rewards(summary_mdp, changes),
+        "is_survival": is_mortality and summary_mdp.gamma == 1 and not _rewards(changes),
+    }
+    _show_clusters(arrays, vocabulary.clusters)
+    _show_totals(arrays, summary)
+    origin = provenance("plan", settings, {"mdp": mdp}, step="plan", summary=summary)
+    return Archive(arrays, **origin)
+
+
+def _vocabulary(mdp: Archive) -> Vocabulary:
+    k = len(mdp.arrays["counts"])
+    names = mdp.header.fitted.get("clusters", {}).get("names", [])
+    return Vocabulary(
+        clusters=names if len(names) == k else [""] * k,
+        actions=mdp.arrays["actions"].tolist(),
+        end_states=mdp.arrays["states"][k:].tolist(),
+        are_treatments=mdp.header.summary["compress"]["rule"] == "treatments",
+    )
+
+
+def _read_mdp(mdp: Archive) -> SummaryMdp:
+    mdp.require("mdp")
+    if "model_reward" not in mdp.arrays:
+        raise InputError(
+            "the summary MDP has no rewards to plan for; compress a table with a 'reward' column"
+        )
+    k = len(mdp.arrays["counts"])
+    return SummaryMdp(
+        model=Model(*(mdp.arrays[f"model_{field.name}"] for field in fields(Model))),
+        gamma=mdp.header.summary["compress"]["gamma"],
+        end_rewards=mdp.arrays["end_rewards"],
+        nodes=Nodes(k, mdp.arrays["states"][k:].tolist()),
+        usual_care=mdp.arrays["first_behavior"],
+    )
+
+
+def _rewards(overrides: Sequence[Override]) -> list[EndReward]:
+    return [each for each in overrides if isinstance(each, EndReward)]
+
+
+def _end_rewards(mdp: SummaryMdp, overrides: Sequence[Override]) -> dict[str, float]:
+    names = mdp.nodes.end_states
+    rewards = dict(zip(names, mdp.end_rewards.tolist(), strict=True))
+    rewards.pop(CUT_OFF, None)
+    return rewards | {names[each.end_state]: each.reward for each in _rewards(overrides)}
+
+
+def _interval(name: str, draws: Floats) -> dict[str, Floats]:
+    lower, upper = np.quantile(draws[1:], [0.025, 0.975], axis=0)
+    return {
+        name: draws[0],
+        f"{name}_lower": np.minimum(lower, draws[0]),
+        f"{name}_upper": np.maximum(upper, draws[0]),
+    }
+
+
+def _by_action(mdp: SummaryMdp, problem: Problem, choice: Ints) -> dict[str, np.ndarray]:
+    """Lay each alternative's evidence out as (n_clusters, n_actions)."""
+    advantage, error = problem.advantages(choice)
+    model, arrays = mdp.model, {}
+    evidence = {
+        "eligible": problem.allowed,
+        "advantage": advantage,
+        "advantage_se": error,
+        "reach": model.reach,
+    }
+    for name, values in evidence.items():
+        arrays[name] = np.zeros(mdp.usual_care.shape, values.dtype)
+        place = model.node[problem.allowed] - 1, model.action[problem.allowed]
+        arrays[name][place] = values[problem.allowed]
+    return arrays
+
+
+def _decisions(
+    mdp: SummaryMdp, choice: Ints, overrides: Sequence[Override], eligible: np.ndarray
+) -> dict[str, np.ndarray]:
+    action = mdp.model.action[choice[0, 1:]]
+    reason = np.where(eligible.any(axis=1), "no clear gain", "too few patients").astype(object)
+    reason[action != USUAL_CARE] = "clear gain"
+    forced, forbidden = np.zeros(len(action), bool), np.zeros(mdp.usual_care.shape, bool)
+    for order in overrides:
+        if isinstance(order, Order):
+            index = order.cluster - 1
+            reason[index] = REASONS.get(order.verb, reason[index])
+            if order.verb == "force":
+                action[index], forced[index] = order.actions[0], True
+            else:
+                forbidden[index, list(order.actions)] = True
+    return {
+        "choice": action,
+        "reason": reason.astype(str),
+        "agreement": (choice[1:] == choice[0]).mean(axis=0)[1:],
+        "forced": forced,
+        "forbidden": forbidden,
+    }
+
+
+def _cost(
+    mdp: SummaryMdp,
+    override: Override,
+    overrides: Sequence[Override],
+    choice: Ints,
+    settings: PlanSettings,
+) -> dict[str, Any]:
+    """Return the value per trajectory that planning without this one override would add.
+
+    A changed end reward costs what the plan that it leads to loses by the unchanged reward.
+    """
+    without = pose(mdp, [each for each in overrides if each != override], settings.min_patients)
+    steered = without
+    if isinstance(override, Order):
+        steered = pose(mdp, overrides, settings.min_patients)
+    cost = without.values(solve(without, settings.confidence)[0]) - steered.values(choice)
+    costs = _interval("cost", cost[:, START])
+    return {"text": override.text} | {name: float(value) for name, value in costs.items()}
+
+
+def _show_clusters(arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
+    actions = arrays["actions"]
+    rows = [("cluster", "usual care", "value", "plan", "value", "same in resamples")]
+    for index, choice in enumerate(arrays["choice"]):
+        shares = arrays["usual_care"][index]
+        commonest = [a for a in np.argsort(-shares, kind="stable")[:3] if shares[a]]
+        advice = "defer" if choice == USUAL_CARE else actions[choice]
+        barred = "".join(f", never {label}" for label in actions[arrays["forbidden"][index]])
+        rows.append(
+            (
+                f"{index + 1} {names[index]}",
+                ", ".join(f"{actions[a]} {shares[a]:.0%}" for a in commonest),
+                f"{arrays['usual_value'][index]:.3f}",
+                f"{advice} ({arrays['reason'][index]}){barred}",
+                f"{arrays['plan_value'][index]:.3f}",
+                f"{arrays['agreement'][index]:.0%}",
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if names else []:
+        note("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _show_totals(arrays: dict[str, np.ndarray], summary: dict[str, Any]) -> None:
+    note(f"The plan advises in {summary['n_advised']} of {len(arrays['choice'])} clusters.")
+    if summary["n_advised"]:
+        note(
+            f"In the summary MDP a trajectory is worth {summary['plan_value']:.3f} against "
+            f"{summary['usual_value']:.3f} under usual care. That is optimistic, and chance alone "
+            f"can pass for a clear gain in up to {1 - summary['confidence']:.0%} of clusters: "
+            "test the plan with `dpcli evaluate`."
+        )
+    for index in np.flatnonzero(arrays["forced"]):
+        if arrays["first_patients"][index, arrays["choice"][index]] < summary["min_patients"]:
+            note(
+                f"The action forced in cluster {index + 1} was given to fewer than "
+                f"{summary['min_patients']} patients there, so its cost is a guess."
+            )
+    for each in summary["overrides"]:
+        note(
+            f"Override '{each['text']}' costs {each['cost']:.3f} per trajectory "
+            f"({each['cost_lower']:.3f} to {each['cost_upper']:.3f})."
+        )
+
+
+def command(
+    mdp: Annotated[
+        Path, typer.Argument(metavar="MDP", help="Summary MDP, or - for standard input.")
+    ],
+    output: Output,
+    settings: PlanSettings,
+    overrides: Annotated[
+        Path | None,
+        typer.Option(help="TOML file that forces, forbids or defers, or sets end-state rewards."),
+    ] = None,
+) -> None:
+    """Example: dpcli plan mdp.npz --overrides experts.toml -o plan.npz"""
+
+    summary = storage.read_archive(mdp, "mdp")
+    storage.write(plan(summary, settings, read_toml(overrides) if overrides else None), output)

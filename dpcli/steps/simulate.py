@@ -1,0 +1,60 @@
+"""Synthetic tables from worlds whose answers are known."""
+
+from typing import Annotated
+
+import numpy as np
+import polars as pl
+import typer
+
+from dpcli.io import storage
+from dpcli.io.containers import Table, provenance
+from dpcli.runtime.progress import note
+from dpcli.simulators.settings import (
+    MAX_TRAJECTORIES,
+    LogSettings,
+    SimulateSettings,
+    WorldName,
+    WorldSettings,
+)
+from dpcli.simulators.world import play
+from dpcli.simulators.worlds import make_world
+from dpcli.steps.options import Output
+
+
+def simulate(settings: SimulateSettings) -> Table:
+    """Log trajectories under a world's usual care."""
+    world = make_world(settings.world, settings)
+    horizon = settings.horizon or world.horizon
+    log = play(world, settings.trajectories, horizon, np.random.default_rng(settings.seed))
+    # Tables from different seeds share no id, so that one can test a policy fitted on another.
+    log = log.with_columns(pl.col("trajectory_id") + settings.seed * MAX_TRAJECTORIES)
+    discounted = log["reward"].to_numpy() * world.gamma ** log["step"].to_numpy()
+    summary = {
+        "n_rows": len(log),
+        "n_trajectories": settings.trajectories,
+        "n_cut_off": settings.trajectories - int(log["terminal"].sum()),
+        "gamma": world.gamma,
+        "mean_return": float(discounted.sum() / settings.trajectories),
+    }
+    note(
+        f"Simulated {settings.trajectories:,} synthetic {settings.world} trajectories in "
+        f"{len(log):,} rows; {summary['n_cut_off']:,} were cut off. "
+        f"Mean return {summary['mean_return']:.3f} at gamma {world.gamma:g}."
+    )
+    options = settings.model_dump(include=set(WorldSettings.model_fields))
+    fitted = {"simulation": {"world": settings.world, "options": options}}
+    return Table(
+        world.export(log).drop([] if settings.propensity else "propensity", strict=False),
+        **provenance("table", settings, {}, step="simulate", summary=summary, fitted=fitted),
+    )
+
+
+WorldArgument = Annotated[
+    WorldName, typer.Argument(metavar="WORLD", help="gridworld, sepsis, robot-room or hypotension.")
+]
+
+
+def command(world: WorldArgument, output: Output, settings: LogSettings) -> None:
+    """Example: dpcli simulate sepsis --behavior mixture -o sepsis.parquet"""
+
+    storage.write(simulate(SimulateSettings(world=world, **settings.model_dump())), output)
