@@ -35,6 +35,10 @@ KINDS = {
     "visits": Kind("`dpcli compress --visits`", patient_level=True),
     "edges": Kind("`dpcli compress --edges`", patient_level=False),
     "plan": Kind("`dpcli plan`", patient_level=False),
+    "extract": Kind("`dpcli extract`", patient_level=True),
+    "sites": Kind("`dpcli compare`", patient_level=False),
+    "precedents": Kind("`dpcli precedents`", patient_level=True),
+    "pooled": Kind("`dpcli pool`", patient_level=False),
     "sweep": Kind("`dpcli sweep`", patient_level=False),
 }
 TRANSITION_KINDS = ("table", "cohort", "dps", "clusters")

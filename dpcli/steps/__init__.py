@@ -28,6 +28,11 @@ _LISTED = (
         "run RunSettings",
     ),
     Step(
+        "extract",
+        "Turn a hospital's event tables into one row per stay and time step.",
+        "extract ExtractSettings",
+    ),
+    Step(
         "prepare",
         "Turn a raw extract into a transition table.",
         "prepare PrepareSettings",
@@ -70,6 +75,16 @@ _LISTED = (
         ("clusters.parquet",),
     ),
     Step(
+        "compare",
+        "Compare how sites, years or other groups treat like patients.",
+        "compare CompareSettings",
+    ),
+    Step(
+        "precedents",
+        "List the most similar past patients under each action, for given rows.",
+        "precedents PrecedentSettings",
+    ),
+    Step(
         "compress",
         "Condense clustered trajectories into a summary MDP.",
         "compress edge_table visit_table CompressSettings",
@@ -81,6 +96,12 @@ _LISTED = (
         "Choose an action for each cluster of a summary MDP, or defer to usual care.",
         "plan PlanSettings",
         ("plan.npz",),
+    ),
+    Step(
+        "pool",
+        "Combine several hospitals' evaluations of the same question.",
+        "pool PoolSettings",
+        distributes=False,
     ),
     Step(
         "report",
