@@ -6,8 +6,9 @@ from pydantic import Field, model_validator
 
 from dpcli.runtime.settings import SeededSettings, Settings
 
-WorldName = Literal["gridworld", "sepsis", "robot-room", "hypotension"]
+WorldName = Literal["gridworld", "sepsis", "robot-room", "hypotension", "hospital"]
 Behavior = Literal["optimal", "epsilon-greedy", "mixture"]
+LOG_DOSES = ("hypotension", "hospital")
 MAX_TRAJECTORIES = 1_000_000
 
 
@@ -21,13 +22,25 @@ class WorldSettings(Settings):
         default=0.2, ge=0, le=1, description="How often epsilon-greedy acts uniformly at random."
     )
     expert_seed: int = Field(
-        default=0, ge=0, lt=2**31, description="Seed of the mistakes of the mixture's experts."
+        default=0,
+        ge=0,
+        lt=2**31,
+        description="Seed of the mistakes of the mixture's experts, or of the hospitals' habits.",
     )
     show_diabetes: bool = Field(
         default=False, description="In sepsis, log the diabetes flag that the clinicians see."
     )
     slip: float = Field(
         default=0.1, ge=0, le=0.5, description="In robot-room, how often a move slips to each side."
+    )
+    effect: float = Field(
+        default=1.0,
+        ge=0,
+        le=10,
+        description="In hospital, the size of treatment's effects; at 0 only the chart responds.",
+    )
+    spread: float = Field(
+        default=1.0, ge=0, le=10, description="In hospital, how far the sites' habits differ."
     )
 
 
@@ -54,9 +67,9 @@ class SimulateSettings(LogSettings):
 
     @model_validator(mode="after")
     def _propensity_is_meaningful(self) -> Self:
-        if self.propensity and (self.world == "hypotension" or self.behavior == "mixture"):
+        if self.propensity and (self.world in LOG_DOSES or self.behavior == "mixture"):
             raise ValueError(
                 "--propensity needs one policy and an action column, "
-                "so it goes with neither hypotension nor --behavior mixture"
+                "so it goes with none of hypotension, hospital and --behavior mixture"
             )
         return self

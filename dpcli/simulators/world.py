@@ -62,7 +62,7 @@ def play(
         if decide is not None:
             so_far = _awaiting_action(world, steps, world.chart(state), running)
             probability[running] = decide(so_far, probability[running])
-        action = _draw(probability, rng)
+        action = draw(probability, rng)
         after, reward, terminal = world.step(state, action, rng)
         chart = world.chart(after if world.charts_after_action else state)
         propensity = probability[np.arange(n_trajectories), action]
@@ -98,6 +98,7 @@ def _awaiting_action(
     return log.filter(running[log["trajectory_id"].to_numpy()])
 
 
-def _draw(probability: Floats, rng: Rng) -> Ints:
+def draw(probability: Floats, rng: Rng) -> Ints:
+    """Return one column per row, in proportion to its entries."""
     total = probability.cumsum(axis=1)
     return (total <= rng.random((len(total), 1)) * total[:, -1:]).sum(axis=1)

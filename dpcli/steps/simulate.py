@@ -29,8 +29,9 @@ def simulate(settings: SimulateSettings) -> Table:
     # Tables from different seeds share no id, so that one can test a policy fitted on another.
     log = log.with_columns(pl.col("trajectory_id") + settings.seed * MAX_TRAJECTORIES)
     discounted = log["reward"].to_numpy() * world.gamma ** log["step"].to_numpy()
+    rows = world.export(log).drop([] if settings.propensity else "propensity", strict=False)
     summary = {
-        "n_rows": len(log),
+        "n_rows": len(rows),
         "n_trajectories": settings.trajectories,
         "n_cut_off": settings.trajectories - int(log["terminal"].sum()),
         "gamma": world.gamma,
@@ -38,19 +39,20 @@ def simulate(settings: SimulateSettings) -> Table:
     }
     note(
         f"Simulated {settings.trajectories:,} synthetic {settings.world} trajectories in "
-        f"{len(log):,} rows; {summary['n_cut_off']:,} were cut off. "
+        f"{len(rows):,} rows; {summary['n_cut_off']:,} were cut off. "
         f"Mean return {summary['mean_return']:.3f} at gamma {world.gamma:g}."
     )
     options = settings.model_dump(include=set(WorldSettings.model_fields))
     fitted = {"simulation": {"world": settings.world, "options": options}}
     return Table(
-        world.export(log).drop([] if settings.propensity else "propensity", strict=False),
+        rows,
         **provenance("table", settings, {}, step="simulate", summary=summary, fitted=fitted),
     )
 
 
 WorldArgument = Annotated[
-    WorldName, typer.Argument(metavar="WORLD", help="gridworld, sepsis, robot-room or hypotension.")
+    WorldName,
+    typer.Argument(metavar="WORLD", help="gridworld, sepsis, robot-room, hypotension or hospital."),
 ]
 
 
