@@ -1,39 +1,27 @@
 """Rules that an expert writes: never these actions while those conditions hold."""
 
-import operator
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 
+from dpcli.cohort.conditions import Condition, columns_read, meets, parse_conditions
 from dpcli.io.columns import quoted
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 
-COMPARISONS = {
-    "<=": operator.le,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    ">": operator.gt,
-}
-CONDITION = re.compile(
-    rf"\s*(.+?)\s*({'|'.join(COMPARISONS)})\s*(true|false|[-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*"
-)
-TRUTH = {"true": 1.0, "false": 0.0}
 KEYS = ("name", "never", "never_dose", "when")
+Parsed = TypeVar("Parsed")
 
 
 @dataclass(frozen=True)
 class Contraindication:
-    """Stored, as a list, under `fitted["contraindications"]`."""
-
     name: str
     actions: list[int]
-    when: list[tuple[str, str, float]]  # feature, comparison, number; all must hold
+    when: list[Condition]
+    sees_filled_values: bool = True  # as the rules stored by version 0.1 did
 
 
 def forbidden_actions(
@@ -43,9 +31,10 @@ def forbidden_actions(
     forbidden = np.zeros((len(states), n_actions), bool)
     for rule in rules:
         holds = np.ones(len(states), bool)
-        for feature, comparison, number in rule.when:
-            values = states[:, features.index(feature)]
-            holds &= COMPARISONS[comparison](values, values.dtype.type(number))
+        for condition in map(Condition._make, rule.when):
+            used = columns_read([condition], features)[: 1 if rule.sees_filled_values else None]
+            frame = pl.DataFrame({name: states[:, features.index(name)] for name in used})
+            holds &= meets([condition], frame)
         forbidden[np.flatnonzero(holds)[:, None], rule.actions] = True
     return forbidden
 
@@ -57,24 +46,40 @@ def parse_contraindications(
     doses: Mapping[str, Any],
 ) -> list[Contraindication]:
     """Check a TOML document's `[[rule]]` tables. A rule that could never apply is an error."""
-    entries = document.get("rule")
-    is_tables = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
-    if set(document) != {"rule"} or not is_tables:
+
+    def parse(number: int, entry: Mapping[str, Any]) -> Contraindication:
+        when = parse_conditions(listed(entry.get("when", [])))
+        columns_read(when, features)
+        name = str(entry.get("name", f"rule {number}"))
+        return Contraindication(name, _barred(entry, actions, doses), when, False)
+
+    if set(document) != {"rule"}:
         raise InputError("the rules file must hold [[rule]] tables and nothing else")
+    return parse_rules(document, KEYS, parse)
+
+
+def parse_rules(
+    document: Mapping[str, Any],
+    keys: Sequence[str],
+    parse: Callable[[int, Mapping[str, Any]], Parsed],
+) -> list[Parsed]:
+    """Parse each `[[rule]]` table, and put the rule's number in front of any complaint."""
+    entries = document.get("rule")
+    if not (isinstance(entries, list) and all(isinstance(entry, Mapping) for entry in entries)):
+        raise InputError("the file must hold [[rule]] tables")
     rules = []
-    for number, entry in enumerate(document["rule"], 1):
+    for number, entry in enumerate(entries, 1):
         try:
-            if unknown := [key for key in entry if key not in KEYS]:
-                raise InputError(f"{quoted(unknown)} is not one of the keys {quoted(KEYS)}")
-            when = [_condition(text, features) for text in _listed(entry.get("when", []))]
-            name = str(entry.get("name", f"rule {number}"))
-            rules.append(Contraindication(name, _barred(entry, actions, doses), when))
+            if unknown := [key for key in entry if key not in keys]:
+                raise InputError(f"{quoted(unknown)} is not one of the keys {quoted(keys)}")
+            rules.append(parse(number, entry))
         except InputError as error:
             raise InputError(f"rule {number}: {error}") from None
     return rules
 
 
-def _listed(value: Any) -> list[str]:
+def listed(value: Any) -> list[str]:
+    """Read a TOML value, or a list of them, as text."""
     values = value if isinstance(value, list) else [value]
     return [str(item).lower() if isinstance(item, bool) else str(item) for item in values]
 
@@ -82,7 +87,7 @@ def _listed(value: Any) -> list[str]:
 def _barred(
     entry: Mapping[str, Any], actions: Sequence[str], doses: Mapping[str, Any]
 ) -> list[int]:
-    labels, treatments = (_listed(entry.get(key, [])) for key in ("never", "never_dose"))
+    labels, treatments = (listed(entry.get(key, [])) for key in ("never", "never_dose"))
     if not labels and not treatments:
         raise InputError("say what is forbidden, with `never` or `never_dose`")
     if unknown := [label for label in labels if label not in actions]:
@@ -95,12 +100,3 @@ def _barred(
         for code, label in enumerate(actions)
         if label in labels or any(doses["levels"][label][names.index(n)] for n in treatments)
     ]
-
-
-def _condition(text: str, features: Sequence[str]) -> tuple[str, str, float]:
-    if (match := CONDITION.fullmatch(text)) is None:
-        raise InputError(f'{text!r} is not a condition such as "lactate >= 4"')
-    feature, comparison, number = match.groups()
-    if feature not in features:
-        raise InputError(f"{feature!r} is not a feature; the features are {quoted(features)}")
-    return feature, comparison, TRUTH[number] if number in TRUTH else float(number)
