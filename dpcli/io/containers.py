@@ -14,6 +14,8 @@ from dpcli.runtime.errors import InputError
 from dpcli.runtime.settings import Settings
 
 FORMAT_VERSION = 1
+# What comes from fewer patients than this is patient data, even as a median or a label.
+MIN_PATIENTS = 11
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Header:
     summary: dict[str, Any] = field(default_factory=dict)  # step name: its counts and results
     format_version: int = FORMAT_VERSION
     dpcli_version: str | None = __version__  # None: another program wrote the table
+    # What it holds that comes from fewer than MIN_PATIENTS, as "a level of 'unit'": never a value.
+    patient_level_because: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -67,7 +71,7 @@ class Artifact:
 
     @property
     def is_patient_level(self) -> bool:
-        return KINDS[self.header.kind].patient_level
+        return KINDS[self.header.kind].patient_level or bool(self.header.patient_level_because)
 
     def require(self, *kinds: str, name: str = "the input") -> None:
         """Refuse an artifact of any other kind."""

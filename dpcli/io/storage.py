@@ -101,7 +101,10 @@ def digest(artifact: Artifact) -> str:
 
 def _serialise(artifact: Table | Archive) -> bytes:
     layout = {"arrays": sorted(artifact.arrays)} if isinstance(artifact, Archive) else {}
-    header = json.dumps(vars(artifact.header) | layout, sort_keys=True, allow_nan=False)
+    stored = vars(artifact.header) | layout
+    if not artifact.header.patient_level_because:
+        del stored["patient_level_because"]
+    header = json.dumps(stored, sort_keys=True, allow_nan=False)
     assert not _not_finite(artifact), f"not finite: {_not_finite(artifact)}"
     buffer = io.BytesIO()
     if isinstance(artifact, Table):
@@ -153,7 +156,7 @@ def _parse_archive(payload: bytes, name: str) -> Archive:
 
 def _parse_header(text: str | bytes, name: str, arrays: Collection[str]) -> Header:
     try:
-        stored = json.loads(text)
+        stored = {"patient_level_because": []} | json.loads(text)
         newer = stored["format_version"] > FORMAT_VERSION or stored["kind"] not in KINDS
         header = None if newer else Header(**{f.name: stored[f.name] for f in fields(Header)})
         missing = sorted(set(stored.get("arrays", ())) - set(arrays))

@@ -19,6 +19,7 @@ def inspect(artifact: Table | Archive) -> dict[str, Any]:
     description: dict[str, Any] = {
         "kind": header.kind,
         "patient_level": artifact.is_patient_level,
+        "patient_level_because": header.patient_level_because,
         "sha256": digest(artifact),
         "format_version": header.format_version,
         "dpcli_version": header.dpcli_version,
@@ -69,7 +70,8 @@ def command(
     if output == PIPE:
         typer.echo(text)
     else:
-        write_bytes(output, f"{text}\n".encode(), stored.origins)
+        private = bool(stored.header.patient_level_because)  # a summary can name a rare label
+        write_bytes(output, f"{text}\n".encode(), stored.origins, private=private)
 
 
 def _lines(entries: dict[str, Any], indent: str = "") -> Iterator[str]:

@@ -4,6 +4,8 @@ import json
 import polars as pl
 import pytest
 
+from dpcli.io import storage
+from dpcli.io.containers import Archive, Header, Table
 from dpcli.steps import RUN_FILES
 
 PATIENT_LEVEL = {"cohort.parquet", "dps.parquet", "policy.npz", "clusters.parquet"}
@@ -43,3 +45,15 @@ def test_the_description_can_go_to_a_file(call, demo, tmp_path):
     assert (
         json.loads((tmp_path / "kernel.json").read_text())["arrays"]["features"]["type"] == "text"
     )
+
+
+def test_a_shareable_kind_with_a_rare_label_is_shown_and_protected_as_patient_level(call, tmp_path):
+    storage.write(Table(pl.DataFrame({"x": [1]})), source := tmp_path / "table.parquet")
+    source.chmod(0o600)
+    header = Header("mdp", patient_level_because=["an action's label"])
+    storage.write(Archive({}, header=header, origins=storage.read(source).origins), "mdp.npz")
+    call("inspect mdp.npz --json -o mdp.json")
+    described = json.loads((tmp_path / "mdp.json").read_text())
+    assert described["patient_level"]
+    assert described["patient_level_because"] == ["an action's label"]
+    assert not any((tmp_path / name).stat().st_mode & 0o077 for name in ("mdp.npz", "mdp.json"))
