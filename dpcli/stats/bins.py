@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.compiled import compiled
 
 N_BINS = 64
 MOST_ROWS_FOR_EDGES = 50_000
@@ -25,16 +26,27 @@ class Binned:
         return Binned(np.hstack([self.codes, more.codes]), edges, n_bins)
 
 
-def bin_states(states: Floats) -> Binned:
-    """Bin a (n_states, n_features) matrix."""
-    sample = states[:: len(states) // MOST_ROWS_FOR_EDGES + 1]
+def bin_states(states: Floats, most_rows: int = MOST_ROWS_FOR_EDGES) -> Binned:
+    """Bin a (n_states, n_features) matrix, at edges that at most `most_rows` rows set."""
+    sample = states[:: len(states) // most_rows + 1]
     edges = np.full((states.shape[1], N_BINS - 1), np.finfo(np.float32).max, np.float32)
-    codes = np.empty(states.shape[::-1], np.uint8)
-    for feature, column in enumerate(states.T):
-        cuts = _cuts(np.sort(sample[:, feature])).astype(np.float32)
+    for feature, column in enumerate(sample.T):
+        cuts = _cuts(np.sort(column))
         edges[feature, : len(cuts)] = cuts
-        codes[feature] = np.searchsorted(cuts, column)
-    return Binned(np.ascontiguousarray(codes.T), edges, codes.max(1).astype(np.int64) + 1)
+    codes = np.empty(states.shape, np.uint8)
+    _encode(np.ascontiguousarray(states, np.float32), edges, codes)
+    return Binned(codes, edges, codes.max(0).astype(np.int64) + 1)
+
+
+@compiled()
+def _encode(states: Floats, edges: Floats, codes: Ints) -> None:
+    """Count the edges below each value: with so few, that is quicker than a binary search."""
+    for row in range(len(states)):
+        for feature in range(states.shape[1]):
+            value, code = states[row, feature], np.int32(0)
+            for edge in range(edges.shape[1]):
+                code += np.int32(edges[feature, edge] < value)
+            codes[row, feature] = code
 
 
 def _cuts(ordered: Floats) -> Floats:

@@ -1,0 +1,154 @@
+"""An additive model of straight segments and site effects: the smooth part of every learner."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.stats.bins import Binned
+
+KNOTS = (0.002, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.998)  # quantiles
+MOST_CURVES = 12
+PATIENTS_PER_CURVE = 50
+N_SCREENING_BINS = 8
+MOST_SITES = 250  # the smallest of any more share one effect
+# Of a coefficient's prior: tried in turn for as long as the held-back patients' loss falls.
+PRIOR_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+UNSCREENED_SCALE = 0.3  # the prior is this much narrower for features that screening passed over
+
+
+@dataclass(frozen=True, eq=False)
+class Additive:
+    """Term j is feature `column[j]`, held between `low[j]` and `high[j]` and scaled to 0 to 1."""
+
+    column: Ints
+    low: Floats
+    high: Floats
+    coefficients: Floats  # (n_terms, n_outputs)
+    intercepts: Floats  # (n_sites + 1, n_outputs); the last is for an unknown site
+
+    def terms(self, states: Floats) -> Floats:
+        terms = states[:, self.column].astype(np.float32, copy=False)
+        np.clip(terms, self.low, self.high, out=terms)
+        terms -= self.low
+        terms /= self.high - self.low
+        return terms
+
+    def scores(self, states: Floats, site: Ints) -> Floats:
+        return self.terms(states) @ self.coefficients + self.intercepts[site]
+
+
+def fit_additive(
+    states: Floats,
+    binned: Binned,
+    target: Floats,
+    site: Ints,
+    n_sites: int,
+    n_patients: int,
+    is_check: Bools,
+    loss: Callable[[Floats], float],
+) -> Additive:
+    """Fit a ridge regression to one column of `target`, or a ridge logit to several one-hot ones.
+
+    The features most related to the target get curves, and the others straight lines. The rows of
+    `is_check` are not fitted on: `loss` of their scores chooses the penalty.
+    """
+    train, n_outputs = ~is_check, target.shape[1]
+    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE)
+    ranked = np.argsort(-_association(binned.codes[train], target[train]), kind="stable")
+    column, low, high = _segments(states[train][:: train.sum() // 10_000 + 1], ranked, n_curves)
+    counts = np.bincount(site[train], minlength=n_sites)
+    fitted_sites = np.argsort(-counts, kind="stable")[: MOST_SITES * (n_sites > 1)]
+    shape = Additive(column, low, high, np.zeros(0), np.zeros(0))
+    design = np.hstack([site[:, None] == fitted_sites, shape.terms(states)], dtype=np.float32)
+    slopes, intercept = np.zeros((design.shape[1], n_outputs)), target[train].mean(0)
+    if n_outputs > 1:
+        intercept = np.log(intercept + 0.5 / train.sum())
+    if design.shape[1] and is_check.any() and np.ptp(target[train], axis=0).any():
+        is_narrow = np.r_[np.zeros(len(fitted_sites), bool), np.isin(column, ranked[n_curves:])]
+        centre = design.mean(0, dtype=np.float64)
+        design -= centre.astype(np.float32)
+        whiten = _whitening(design[train], len(fitted_sites))
+        whiten *= np.where(is_narrow, UNSCREENED_SCALE, 1)
+        design = design @ whiten.astype(np.float32)
+        slopes, intercept = _ridge_path(design, target, is_check, loss, intercept)
+        slopes = whiten @ slopes
+        intercept = intercept - centre @ slopes
+    intercepts = np.tile(intercept, (n_sites + 1, 1))
+    intercepts[fitted_sites] += slopes[: len(fitted_sites)]
+    intercepts[-1] = counts @ intercepts[:-1] / counts.sum()
+    coefficients = slopes[len(fitted_sites) :].astype(np.float32)
+    return Additive(column, low, high, coefficients, intercepts.astype(np.float32))
+
+
+def _association(codes: Ints, target: Floats) -> Floats:
+    """Return each feature's chi-squared against the target in coarse bins, less chance's."""
+    codes, target = (rows[:: len(codes) // 20_000 + 1] for rows in (codes, target))
+    standard = ((target - target.mean(0)) / (target.std(0) + 0.01 * target.std() + 1e-12)).T
+    found = np.zeros(codes.shape[1])
+    for feature, column in enumerate(codes.T):
+        counts = np.bincount(column)
+        coarse = (np.cumsum(counts) - counts / 2) * N_SCREENING_BINS // len(column)
+        groups, group = np.unique(coarse, return_inverse=True)
+        members = (group[column][:, None] == np.arange(len(groups))).astype(np.float32)
+        sizes = members.sum(0).clip(1)
+        chance = len(standard) * (len(groups) - 1)
+        found[feature] = (np.square(standard @ members) / sizes).sum() - chance
+    return found
+
+
+def _segments(states: Floats, ranked: Ints, n_curves: int) -> tuple[Ints, Floats, Floats]:
+    """Return the feature and the two ends of each term, the curves' first."""
+    quantiles = np.quantile(states, KNOTS, axis=0, method="nearest").astype(np.float32)
+    terms = []
+    for rank, feature in enumerate(ranked):
+        knots = np.unique(quantiles[:, feature] if rank < n_curves else quantiles[[0, -1], feature])
+        if len(knots) == 1:  # a rare flag
+            knots = np.unique(np.float32([states[:, feature].min(), states[:, feature].max()]))
+        terms += [(feature, *ends) for ends in pairwise(knots)]
+    column, low, high = np.reshape(terms, (-1, 3)).T
+    return column.astype(np.int32), low.astype(np.float32), high.astype(np.float32)
+
+
+def _whitening(design: Floats, n_sites: int) -> Floats:
+    """Return the matrix that makes each column independent of those before it, and of size 1.
+
+    The optimiser then needs few steps. Columns that hardly vary are left smaller than that.
+    """
+    gram = (design.T @ design).astype(np.float64) / len(design)
+    floor = np.where(np.arange(len(gram)) < n_sites, 0.05, 0.005)
+    root = np.linalg.cholesky(gram + np.diag(floor))
+    return solve_triangular(root, np.eye(len(gram)), lower=True).T
+
+
+def _ridge_path(
+    design: Floats, target: Floats, is_check: Bools, loss: Callable[[Floats], float], flat: Floats
+) -> tuple[Floats, Floats]:
+    """Return the slopes and intercepts under the best penalty; no slopes if none helps."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    seen, checked, known = design[~is_check], design[is_check], target[~is_check]
+    best = np.zeros((design.shape[1], len(flat))), flat
+    least = loss(checked @ best[0] + flat)
+    logit = LogisticRegression(max_iter=15, tol=1e-4, warm_start=True)
+    for variance in PRIOR_VARIANCES[(len(flat) > 1) + (len(seen) > 20_000 and len(flat) > 1) :]:
+        if len(flat) == 1:
+            ridge = Ridge(1 / variance, solver="cholesky").fit(seen, known[:, 0])
+            slopes, intercept = ridge.coef_[:, None], np.atleast_1d(ridge.intercept_)
+        else:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                logit.set_params(C=variance).fit(seen, known.argmax(1))
+            given = logit.classes_[-len(logit.coef_) :]  # of two classes, the first is the zero
+            slopes, intercept = np.zeros_like(best[0]), np.full(len(flat), -np.log(2 * len(seen)))
+            intercept[logit.classes_] = 0
+            slopes[:, given], intercept[given] = logit.coef_.T, logit.intercept_
+        if (error := loss(checked @ slopes + intercept)) < least:
+            best, least = (slopes, intercept), error
+        elif best[0].any():
+            break
+    return best
