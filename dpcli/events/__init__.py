@@ -1,0 +1,1 @@
+"""From timestamped events to one row per stay and time step."""
