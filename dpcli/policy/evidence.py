@@ -1,7 +1,7 @@
 """Whether the advantages are real enough to leave usual care for.
 
 Each check uses rows of patients whom the model had not seen. `predicted` is the advantage that it
-gave the logged action, and `surprise` is how far the row's Bellman target beat the state's value.
+gave the logged action, and `td_residual` is how far its target beat the state's value.
 Sums are taken by patient, so each z counts patients and not rows.
 """
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.runtime.arrays import Floats, Ints
 
 # The blend is chosen on the same held-out rows, so chance alone gives a z of 1 or 2.
@@ -24,7 +24,7 @@ ROWS_FOR_RECORDS = 50_000
 @dataclass(frozen=True)
 class Evidence:
     z: float  # that the predicted advantages came true at the next step
-    strength: float  # their correlation with the surprises
+    strength: float  # their correlation with the TD residuals
     outcome_z: float  # that they came true in the final return
     lasting: float  # the share of them that did
     lasting_z: float  # that this share differs from 1
@@ -56,9 +56,11 @@ class Evidence:
         return None
 
 
-def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats) -> Evidence:
-    """`predicted` has an entry for each of `rows`, and `surprise` for every row of the batch."""
-    trajectories = batch.trajectories
+def weigh_evidence(
+    bellman: Bellman, rows: Ints, predicted: Floats, td_residual: Floats
+) -> Evidence:
+    """`predicted` has an entry for each of `rows`, and `td_residual` for every logged row."""
+    trajectories = bellman.trajectories
 
     def by_patient(values: Floats) -> Floats:
         return np.bincount(trajectories.patient, values).astype(float)
@@ -70,19 +72,19 @@ def weigh_evidence(batch: Batch, rows: Ints, predicted: Floats, surprise: Floats
     advantage[rows] = predicted
     squares = by_patient(np.square(advantage))
     # Taking off the later actions' own advantages leaves what this action should not predict.
-    unexplained = surprise - advantage
-    later = batch.sum_ahead(unexplained) - unexplained
-    next_step, afterwards = by_patient(advantage * surprise), by_patient(advantage * later)
-    n_later = batch.sum_ahead(np.ones(len(trajectories))) - 1
+    unexplained = td_residual - advantage
+    later = bellman.sum_ahead(unexplained) - unexplained
+    next_step, afterwards = by_patient(advantage * td_residual), by_patient(advantage * later)
+    n_later = bellman.sum_ahead(np.ones(len(trajectories))) - 1
     agreeing = np.square(by_patient(advantage)) - squares
     habit = _ratio(agreeing.sum(), (np.square(by_patient(np.abs(advantage))) - squares).sum())
     return Evidence(
         z=z(next_step),
-        strength=_ratio(next_step.sum(), np.sqrt(squares.sum() * np.square(surprise).sum())),
+        strength=_ratio(next_step.sum(), np.sqrt(squares.sum() * np.square(td_residual).sum())),
         outcome_z=z(next_step + afterwards),
         lasting=_ratio(next_step.sum() + afterwards.sum(), squares.sum()),
         lasting_z=z(afterwards),
-        recorded=_recorded(batch),
+        recorded=_recorded(bellman),
         habit=habit,
         habit_z=z(agreeing),
         spillover=_ratio(afterwards.sum(), (1 - habit) * float(np.square(advantage) @ n_later)),
@@ -93,10 +95,10 @@ def _ratio(numerator: float, denominator: float) -> float:
     return float(numerator / denominator) if denominator > 0 else 0.0
 
 
-def _recorded(batch: Batch) -> float:
+def _recorded(bellman: Bellman) -> float:
     """Return the largest share of a feature's next value, given its last, that the action sets."""
-    trajectories = batch.trajectories
-    rows = batch.with_action(np.flatnonzero(trajectories.next_state >= 0))
+    trajectories = bellman.trajectories
+    rows = bellman.with_action(np.flatnonzero(trajectories.next_state >= 0))
     rows = rows[:: len(rows) // ROWS_FOR_RECORDS + 1]
     action = trajectories.action[rows]
     n_given = np.bincount(action).clip(1)
@@ -107,7 +109,7 @@ def _recorded(batch: Batch) -> float:
         return float(after @ after) - _ratio(float(before @ after) ** 2, float(before @ before))
 
     shares = []
-    for column in batch.inputs.T[: batch.n_features]:
+    for column in bellman.inputs.T[: bellman.n_features]:
         pair = [column[at].astype(np.float64) for at in (rows, trajectories.next_state[rows])]
         alone = unexplained(*(x - x.mean() for x in pair))
         given = unexplained(*(x - (np.bincount(action, x) / n_given)[action] for x in pair))

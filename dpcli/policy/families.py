@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpcli.kernel.scaling import robust_scale
-from dpcli.policy.batch import Batch
-from dpcli.policy.model import Partition, find_cells, side_by_side
+from dpcli.policy.bellman import Bellman
+from dpcli.policy.model import StateGrouping, find_cells, side_by_side
 from dpcli.runtime.arrays import Floats, Ints, Rng
 from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.bins import Binned
@@ -29,16 +29,16 @@ class Family:
     """Partitions of one kind, which share a weight equally."""
 
     name: str
-    partitions: Sequence[Partition]
-    cells: Ints  # of the batch's states
+    partitions: Sequence[StateGrouping]
+    cells: Ints  # of the logged states
 
     @property
     def n_cells(self) -> int:
         return sum(partition.n_cells for partition in self.partitions)
 
 
-def family(name: str, partition: Partition, batch: Batch) -> Family:
-    return Family(name, [partition], find_cells([partition], batch.inputs))
+def family(name: str, partition: StateGrouping, bellman: Bellman) -> Family:
+    return Family(name, [partition], find_cells([partition], bellman.inputs))
 
 
 def merge(families: Sequence[Family]) -> Family:
@@ -47,54 +47,54 @@ def merge(families: Sequence[Family]) -> Family:
     return Family(families[0].name, partitions, cells)
 
 
-def everyone(batch: Batch) -> Family:
+def everyone(bellman: Bellman) -> Family:
     """One cell, which answers for a state whose other cells are empty."""
-    return Family("everyone", [single_leaf()], np.zeros((len(batch.inputs), 1), np.int32))
+    return Family("everyone", [single_leaf()], np.zeros((len(bellman.inputs), 1), np.int32))
 
 
-def identical_states(batch: Batch) -> Family | None:
+def identical_states(bellman: Bellman) -> Family | None:
     """A cell per distinct state, unless there are too many. A new state joins the nearest."""
-    distinct, place = distinct_rows(batch.inputs)
+    distinct, place = distinct_rows(bellman.inputs)
     if len(distinct) > MOST_DISTINCT_STATES:
         return None
-    partition = Prototypes(_stretch(batch), batch.inputs[distinct])
+    partition = Prototypes(_stretch(bellman), bellman.inputs[distinct])
     return Family("identical states", [partition], place.astype(np.int32)[:, None])
 
 
-def similar_states(batch: Batch, rng: Rng) -> Family:
+def similar_states(bellman: Bellman, rng: Rng) -> Family:
     """Group by the features alone: identical states where they repeat, k-means otherwise."""
-    identical = identical_states(batch)
-    if identical is not None and 2 * identical.n_cells <= len(batch.inputs):
+    identical = identical_states(bellman)
+    if identical is not None and 2 * identical.n_cells <= len(bellman.inputs):
         return identical
-    n_runs = min(1 + int(PROTOTYPE_WORK / batch.inputs.size), len(ROWS_PER_PROTOTYPE))
+    n_runs = min(1 + int(PROTOTYPE_WORK / bellman.inputs.size), len(ROWS_PER_PROTOTYPE))
     runs = list(zip(ROWS_PER_PROTOTYPE, rng.spawn(n_runs), strict=False))
-    return merge(map_blocks(_k_means, runs, batch, _stretch(batch), title="Grouping states"))
+    return merge(map_blocks(_k_means, runs, bellman, _stretch(bellman), title="Grouping states"))
 
 
 def forests(
-    batch: Batch, binned: Binned, rows: Ints, target: Floats, surprise: Floats, rng: Rng
+    bellman: Bellman, binned: Binned, rows: Ints, target: Floats, td_residual: Floats, rng: Rng
 ) -> list[Family]:
     """Grow forests of three sizes of leaf on `rows`.
 
     Small leaves follow sharp structure in the `target` and in the choice of action. The shallow
-    trees look only for features that change an action's effect on the `surprise`, the target less
+    trees look only for features that change an action's effect on `td_residual`, the target less
     the state's own value, which finds weak effects that small leaves would lose in noise.
     """
     n_rows = min(len(rows), MOST_ROWS_PER_TREE)
-    least = max(10, batch.trajectories.n_actions // 2, n_rows // 4000)
+    least = max(10, bellman.trajectories.n_actions // 2, n_rows // 4000)
     small = Growth(least, effect=0.3, choice=2)
     medium = Growth(max(4 * least, int(n_rows**0.5 / 2)), effect=1, choice=1)
     shallow = Growth(max(40, n_rows // 50), max_depth=3, feature_share=1, level=0, effect=1)
     return [
-        forest("small leaves", batch, binned, rows, target, small, 4, rng),
-        forest("medium leaves", batch, binned, rows, target, medium, 4, rng),
-        forest("shallow trees", batch, binned, rows, surprise, shallow, 2, rng),
+        forest("small leaves", bellman, binned, rows, target, small, 4, rng),
+        forest("medium leaves", bellman, binned, rows, target, medium, 4, rng),
+        forest("shallow trees", bellman, binned, rows, td_residual, shallow, 2, rng),
     ]
 
 
 def forest(
     name: str,
-    batch: Batch,
+    bellman: Bellman,
     binned: Binned,
     rows: Ints,
     target: Floats,
@@ -102,8 +102,8 @@ def forest(
     n_trees: int,
     rng: Rng,
 ) -> Family:
-    trajectories, trees = batch.trajectories, []
-    rows = batch.with_action(rows)
+    trajectories, trees = bellman.trajectories, []
+    rows = bellman.with_action(rows)
     for _ in range(n_trees):
         is_drawn = rng.random(trajectories.n_patients) < PATIENT_SHARE_PER_TREE
         drawn = rows[is_drawn[trajectories.patient[rows]]]
@@ -113,17 +113,17 @@ def forest(
             grow_tree(binned, drawn, target[drawn], trajectories.action[drawn], growth, rng)
         )
     grown = join(trees)
-    return Family(name, [grown], grown.cells(batch.inputs))
+    return Family(name, [grown], grown.cells(bellman.inputs))
 
 
-def _k_means(run: tuple[int, Rng], batch: Batch, stretch: Floats) -> Family:
+def _k_means(run: tuple[int, Rng], bellman: Bellman, stretch: Floats) -> Family:
     rows_per_prototype, rng = run
-    n_centres = min(len(batch.inputs) // rows_per_prototype + 1, MOST_PROTOTYPES)
-    prototypes = find_prototypes(batch.inputs, stretch, n_centres, rng)
-    return Family("similar states", [prototypes], prototypes.cells(batch.inputs))
+    n_centres = min(len(bellman.inputs) // rows_per_prototype + 1, MOST_PROTOTYPES)
+    prototypes = find_prototypes(bellman.inputs, stretch, n_centres, rng)
+    return Family("similar states", [prototypes], prototypes.cells(bellman.inputs))
 
 
-def _stretch(batch: Batch) -> Floats:
+def _stretch(bellman: Bellman) -> Floats:
     """Weigh the features alike, and leave out the kernel's points."""
-    sample = batch.inputs[:: len(batch.inputs) // ROWS_FOR_SCALE + 1, : batch.n_features]
-    return np.pad(1 / robust_scale(sample)[1], (0, batch.inputs.shape[1] - batch.n_features))
+    sample = bellman.inputs[:: len(bellman.inputs) // ROWS_FOR_SCALE + 1, : bellman.n_features]
+    return np.pad(1 / robust_scale(sample)[1], (0, bellman.inputs.shape[1] - bellman.n_features))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.runtime.arrays import Floats
 from dpcli.runtime.progress import stage
 
@@ -35,27 +35,27 @@ class Solution:
 
 
 def iterate(
-    batch: Batch, value_of: Callable[[Floats], Floats], start: Floats, schedule: Schedule
+    bellman: Bellman, value_of: Callable[[Floats], Floats], start: Floats, schedule: Schedule
 ) -> Solution:
     """Repeat V ← `value_of`(r + γ·V(s')), which regresses on that target and applies a rule.
 
     The regressions are linear in the target, so damping the target by the learning rate α is
     Q-learning's Q ← Q + α·(target - Q), from Q = 0.
     """
-    enough = schedule.tolerance * _size(batch.returns)
+    enough = schedule.tolerance * _size(bellman.returns)
     value: Floats = start.astype(np.float64)
-    target = np.zeros(len(batch.trajectories))
+    target = np.zeros(len(bellman.trajectories))
     extrapolate, n_iterations = _Anderson(), 0
     with stage("Iterating Q") as advance:
         while n_iterations < schedule.most_iterations:
-            target = target + schedule.learning_rate * (batch.target(value) - target)
-            updated = value_of(target).clip(*batch.value_range).astype(np.float64)
+            target = target + schedule.learning_rate * (bellman.target(value) - target)
+            updated = value_of(target).clip(*bellman.value_range).astype(np.float64)
             change, n_iterations = _size(updated - value), n_iterations + 1
             advance()
             if change <= enough and schedule.stops_early:
                 break
             value = extrapolate(value, updated) if schedule.accelerated else updated
-            value = value.clip(*batch.value_range)
+            value = value.clip(*bellman.value_range)
     return Solution(target, n_iterations, change <= enough, change)
 
 

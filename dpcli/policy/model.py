@@ -19,11 +19,11 @@ from dpcli.stats.prototypes import Prototypes
 from dpcli.stats.trees import Forest
 from dpcli.support.tiles import distinct_rows
 
-Partition = Forest | Prototypes
+StateGrouping = Forest | Prototypes
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
+class ActionValues:
     """Of shape (n_states,), or (n_states, n_actions) from `advantage` on."""
 
     usual: Floats
@@ -46,7 +46,7 @@ class Fit:
 class QModel:
     """Everything that stays fixed while Q is iterated."""
 
-    partitions: Sequence[Partition]
+    partitions: Sequence[StateGrouping]
     offset: Boosted  # a smooth guess at the value; the cells average only what it leaves
     mass: Floats  # (n_cells, 1): the denominator of `level` and `variance`
     choice: Floats  # (n_cells, n_actions), like the next two
@@ -55,10 +55,10 @@ class QModel:
     popularity: float  # how far the commoner actions proved to be the better ones
     pairs: Forest | None = None  # a partition of (state, action) pairs, for `extra-trees`
 
-    def locate(self, inputs: Floats) -> "Located":
+    def locate(self, inputs: Floats) -> "StateCells":
         pair_cells = None if self.pairs is None else _pair_cells(self.pairs, inputs, self.n_actions)
         cells = find_cells(self.partitions, inputs)
-        return Located(self, cells, self.offset.predict(inputs), pair_cells)
+        return StateCells(self, cells, self.offset.predict(inputs), pair_cells)
 
     @property
     def n_actions(self) -> int:
@@ -66,7 +66,7 @@ class QModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Located:
+class StateCells:
     """Some states, and their cells in a model."""
 
     model: QModel
@@ -86,7 +86,7 @@ class Located:
         found -= np.einsum("sa,sa->s", found, self.propensity)[:, None]
         return found
 
-    def estimates(self, fit: Fit) -> Estimates:
+    def estimates(self, fit: Fit) -> ActionValues:
         usual, spread = self.usual(fit.level), np.sqrt(self.mean(fit.variance))
         advantage: Floats
         if self.pair_cells is not None:
@@ -96,7 +96,7 @@ class Located:
             advantage = self.contrast(fit.advantage)
         if self.model.popularity:
             advantage += self.commonness * (self.model.popularity * spread[:, None])
-        return Estimates(usual, spread, advantage, self.propensity, self._noise)
+        return ActionValues(usual, spread, advantage, self.propensity, self._noise)
 
     @cached_property
     def propensity(self) -> Floats:
@@ -119,7 +119,7 @@ class Located:
         return np.sqrt(np.maximum((1 - 2 * p) * variance + of_average, 0))
 
 
-def find_cells(partitions: Sequence[Partition], inputs: Floats) -> Ints:
+def find_cells(partitions: Sequence[StateGrouping], inputs: Floats) -> Ints:
     """Return the states' cells, numbered on from one partition to the next."""
     distinct, place = distinct_rows(inputs)
     if 2 * len(distinct) <= len(inputs):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.policy.model import Estimates, Fit, Located, QModel
-from dpcli.policy.rules import Limits, Rule, beats_usual_care
+from dpcli.policy.model import ActionValues, Fit, QModel, StateCells
+from dpcli.policy.rules import ActionMasks, DecisionRule, beats_usual_care
 from dpcli.runtime.arrays import Bools, Ints
 from dpcli.stats.boosting import Boosted
 from dpcli.stats.prototypes import Prototypes
@@ -18,20 +18,20 @@ MODEL_TABLES = ("mass", "choice", "noise", "uncertainty")
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
+class QPolicy:
     model: QModel
     fit: Fit
-    rule: Rule
+    rule: DecisionRule
     usual_care: Fit | None  # usual care's own Q, for dprl
 
-    def decide(self, located: Located, limits: Limits) -> tuple[Ints, Estimates]:
+    def decide(self, located: StateCells, masks: ActionMasks) -> tuple[Ints, ActionValues]:
         """Return each state's action, or DEFER, and the estimates behind it."""
         estimates = located.estimates(self.fit)
         eligible = self.eligible(located, self.usual_care)
-        return self.rule.choose(estimates, limits, eligible), estimates
+        return self.rule.choose(estimates, masks, eligible), estimates
 
     @staticmethod
-    def eligible(located: Located, usual_care: Fit | None) -> Bools | None:
+    def eligible(located: StateCells, usual_care: Fit | None) -> Bools | None:
         return None if usual_care is None else beats_usual_care(located.estimates(usual_care))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -47,7 +47,7 @@ class Policy:
         return arrays | _flatten("offset", model.offset.forest) | _flatten("pairs", model.pairs)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], rule: Rule) -> "Policy":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], rule: DecisionRule) -> "QPolicy":
         partitions = (
             _restore(arrays, f"partition{number}", Forest)
             or _restore(arrays, f"partition{number}", Prototypes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.policy.families import (
     MOST_DISTINCT_STATES,
     Family,
@@ -15,7 +15,7 @@ from dpcli.policy.families import (
     identical_states,
 )
 from dpcli.policy.model import with_action
-from dpcli.policy.smoother import Smoother, Tally, Weights
+from dpcli.policy.smoother import CellCounts, Smoother, Weights
 from dpcli.runtime.arrays import Floats, Rng
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.parallel import map_blocks
@@ -33,34 +33,34 @@ MOST_PAIR_CELLS = 2e7  # states times actions times trees: the work of one itera
 MOST_ROWS_PER_EXTRA_TREE = 50_000
 
 
-def tabular(batch: Batch) -> Smoother:
+def tabular(bellman: Bellman) -> Smoother:
     """Q is the mean target of the rows with the very same state and action."""
-    states = identical_states(batch)
+    states = identical_states(bellman)
     if states is None:
         raise InputError(
             f"--regressor tabular takes at most {MOST_DISTINCT_STATES:,} distinct states, and "
             "these features give more; use --regressor auto"
         )
-    return Smoother(*_plain_means(batch, states))
+    return Smoother(*_plain_means(bellman, states))
 
 
-def kernel(batch: Batch, squared_radius: float, rng: Rng) -> Smoother:
+def kernel(bellman: Bellman, squared_radius: float, rng: Rng) -> Smoother:
     """Kernel-based RL: Q is the mean target of an action's rows, weighted by their similarity.
 
     The kernel's overall scale is arbitrary, so it is sharpened until a row at the edge of the
     neighbourhood weighs exp(-2). Past MOST_LANDMARKS distinct points, each moves to a landmark.
     """
-    is_point = np.arange(batch.inputs.shape[1]) >= batch.n_features
-    distinct, _ = distinct_rows(np.ascontiguousarray(batch.inputs[:, is_point]))
-    landmarks = Prototypes(is_point.astype(np.float64), batch.inputs[distinct])
+    is_point = np.arange(bellman.inputs.shape[1]) >= bellman.n_features
+    distinct, _ = distinct_rows(np.ascontiguousarray(bellman.inputs[:, is_point]))
+    landmarks = Prototypes(is_point.astype(np.float64), bellman.inputs[distinct])
     if landmarks.n_cells > MOST_LANDMARKS:
-        landmarks = find_prototypes(batch.inputs, landmarks.stretch, MOST_LANDMARKS, rng)
+        landmarks = find_prototypes(bellman.inputs, landmarks.stretch, MOST_LANDMARKS, rng)
     from scipy.spatial.distance import pdist, squareform
 
     distance = squareform(pdist(landmarks.centres[:, is_point], "sqeuclidean"))
     blur = np.eye(landmarks.n_cells + 1)
     blur[1:, 1:] = np.exp(-np.minimum(distance * max(1, 2 / (squared_radius + 1e-30)), 60))
-    return Smoother(*_plain_means(batch, family("landmarks", landmarks, batch), blur))
+    return Smoother(*_plain_means(bellman, family("landmarks", landmarks, bellman), blur))
 
 
 class ExtraTrees(Smoother):
@@ -70,18 +70,20 @@ class ExtraTrees(Smoother):
     small forest on the states alone gives the value of usual care and the propensities.
     """
 
-    def __init__(self, batch: Batch, rng: Rng) -> None:
-        trajectories = batch.trajectories
-        binned = bin_states(batch.inputs[: len(trajectories), : batch.n_features])
+    def __init__(self, bellman: Bellman, rng: Rng) -> None:
+        trajectories = bellman.trajectories
+        binned = bin_states(bellman.inputs[: len(trajectories), : bellman.n_features])
         growth = Growth(min_leaf=10, choice=2)
-        states = forest("small leaves", batch, binned, batch.rows(), batch.returns, growth, 8, rng)
-        super().__init__(*_plain_means(batch, states))
-        affordable = MOST_PAIR_CELLS / (len(batch.inputs) * trajectories.n_actions)
+        states = forest(
+            "small leaves", bellman, binned, bellman.rows(), bellman.returns, growth, 8, rng
+        )
+        super().__init__(*_plain_means(bellman, states))
+        affordable = MOST_PAIR_CELLS / (len(bellman.inputs) * trajectories.n_actions)
         n_trees = int(np.clip(affordable, *EXTRA_TREES))
-        pairs = join(map_blocks(_extra_tree, rng.spawn(n_trees), batch, title="Growing trees"))
-        self.located = replace(self.located.model, pairs=pairs).locate(batch.inputs)
+        pairs = join(map_blocks(_extra_tree, rng.spawn(n_trees), bellman, title="Growing trees"))
+        self.located = replace(self.located.model, pairs=pairs).locate(bellman.inputs)
         assert self.located.pair_cells is not None
-        rows = self.tally.acted
+        rows = self.counts.acted
         self._pairs = (
             self.located.pair_cells,
             pairs.n_cells,
@@ -89,27 +91,29 @@ class ExtraTrees(Smoother):
         )
         self._divisor = n_trees * cell_sums(*self._pairs)
 
-    def _advantage(self, target: Floats, surprise: Floats) -> Floats:
-        return cell_sums(*self._pairs, target[self.tally.acted]) / self._divisor
+    def _advantage(self, target: Floats, td_residual: Floats) -> Floats:
+        return cell_sums(*self._pairs, target[self.counts.acted]) / self._divisor
 
 
-def _plain_means(batch: Batch, states: Family, blur: Floats | None = None) -> tuple[Any, ...]:
+def _plain_means(bellman: Bellman, states: Family, blur: Floats | None = None) -> tuple[Any, ...]:
     """Return the arguments of a `Smoother` that takes one family's means as they are."""
     weight = np.array([FALLBACK_WEIGHT, 1])
     weights = Weights(weight, weight, np.array([[0.0], [1.0]]), priors=[0])
-    tally = Tally(batch, [everyone(batch), states], batch.rows(), blur)
-    return tally, weights, constant(0), np.zeros(len(batch.inputs), np.float32)
+    counts = CellCounts(bellman, [everyone(bellman), states], bellman.rows(), blur)
+    return counts, weights, constant(0), np.zeros(len(bellman.inputs), np.float32)
 
 
-def _extra_tree(rng: Rng, batch: Batch) -> Forest:
+def _extra_tree(rng: Rng, bellman: Bellman) -> Forest:
     from sklearn.tree import ExtraTreeRegressor
 
-    trajectories = batch.trajectories
-    rows = rng.permutation(batch.with_action(batch.rows()))[:MOST_ROWS_PER_EXTRA_TREE]
-    states = batch.inputs[rows, : batch.n_features]
+    trajectories = bellman.trajectories
+    rows = rng.permutation(bellman.with_action(bellman.rows()))[:MOST_ROWS_PER_EXTRA_TREE]
+    states = bellman.inputs[rows, : bellman.n_features]
     pairs = with_action(states, trajectories.action[rows], trajectories.n_actions)
     # Rows with equal returns may differ in later targets, so the jitter keeps the tree splitting.
-    returns = batch.returns[rows] / (batch.returns.std() or 1) + 1e-3 * rng.normal(size=len(rows))
+    returns = bellman.returns[rows] / (bellman.returns.std() or 1) + 1e-3 * rng.normal(
+        size=len(rows)
+    )
     regressor = ExtraTreeRegressor(random_state=int(rng.integers(2**31)))
     return _as_forest(regressor.fit(pairs, returns).tree_)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.policy.model import Estimates
+from dpcli.policy.model import ActionValues
 from dpcli.runtime.arrays import Bools, Floats, Ints
 
 DEFER = -1
@@ -31,7 +31,7 @@ REASONS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Limits:
+class ActionMasks:
     """What may be advised, by state, or by state and action."""
 
     safe: Bools
@@ -44,41 +44,41 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     method: str
     margin: float  # cautious: standard errors taken off an advantage
     min_propensity: float  # cautious: of an action; bcq: as a share of the commonest action's
     may_deviate: bool = True  # cautious: the advantages held up on patients left out
 
-    def value(self, estimates: Estimates, limits: Limits, eligible: Bools | None) -> Floats:
+    def value(self, estimates: ActionValues, masks: ActionMasks, eligible: Bools | None) -> Floats:
         """Return each state's value under this rule. `eligible` is for dprl."""
-        deferred = deferred_advantage(estimates, limits)
-        best = self._scores(estimates, limits, eligible, in_backup=True).max(1)
+        deferred = deferred_advantage(estimates, masks)
+        best = self._scores(estimates, masks, eligible, in_backup=True).max(1)
         best = np.where(self._defers(best, deferred), deferred, best)
         if self.method == "spibb":
             # Only the probability of the well-known actions moves to the best of them.
-            movable = _usual_choice(estimates, limits) * limits.has_precedent
+            movable = _usual_choice(estimates, masks) * masks.has_precedent
             best = deferred + (movable * (best[:, None] - estimates.advantage)).sum(1)
         return estimates.usual + best
 
-    def choose(self, estimates: Estimates, limits: Limits, eligible: Bools | None) -> Ints:
+    def choose(self, estimates: ActionValues, masks: ActionMasks, eligible: Bools | None) -> Ints:
         """Return each state's action, or DEFER. A tie goes to the commoner action."""
-        scores = self._scores(estimates, limits, eligible, in_backup=False)
+        scores = self._scores(estimates, masks, eligible, in_backup=False)
         best = scores.max(1)
         is_tied = scores >= (best - TIE * (np.abs(estimates.usual) + estimates.spread))[:, None]
-        defers = self._defers(best, deferred_advantage(estimates, limits))
+        defers = self._defers(best, deferred_advantage(estimates, masks))
         if self.method == "spibb":
-            defers |= (_usual_choice(estimates, limits) * limits.has_precedent).sum(1) < 0.5
+            defers |= (_usual_choice(estimates, masks) * masks.has_precedent).sum(1) < 0.5
         return np.where(defers, DEFER, np.where(is_tied, estimates.propensity, -1).argmax(1))
 
-    def reasons(self, action: Ints, limits: Limits, is_unfamiliar: Bools) -> Ints:
+    def reasons(self, action: Ints, masks: ActionMasks, is_unfamiliar: Bools) -> Ints:
         """Index REASONS with why each state got its action, or deferred."""
         applies = {
             "expected gain" if self.method == "cautious" else "highest value": action != DEFER,
             "unfamiliar state": is_unfamiliar,
-            "no precedent": ~limits.is_supported,
-            "contraindicated": ~limits.has_precedent.any(1),
-            "consensus": limits.safe.sum(1) == 1,
+            "no precedent": ~masks.is_supported,
+            "contraindicated": ~masks.has_precedent.any(1),
+            "consensus": masks.safe.sum(1) == 1,
         }
         codes = [REASONS.index(reason) for reason in applies]
         return np.select(list(applies.values()), codes, REASONS.index("no clear gain"))
@@ -87,17 +87,22 @@ class Rule:
         return best <= deferred if self.method == "cautious" else np.isneginf(best)
 
     def _scores(
-        self, estimates: Estimates, limits: Limits, eligible: Bools | None, *, in_backup: bool
+        self,
+        estimates: ActionValues,
+        masks: ActionMasks,
+        eligible: Bools | None,
+        *,
+        in_backup: bool,
     ) -> Floats:
         """Return the advantages that the rule compares, and -inf for an action that it bars."""
         score, propensity = estimates.advantage, estimates.propensity
-        allowed = limits.has_precedent
+        allowed = masks.has_precedent
         if self.method in THESIS_MASKS:
             is_masked = THESIS_MASKS[self.method][not in_backup]
-            allowed = ~limits.forbidden & limits.safe if is_masked else ~limits.forbidden
+            allowed = ~masks.forbidden & masks.safe if is_masked else ~masks.forbidden
         elif self.method == "bcq":
             least = self.min_propensity * propensity.max(1, keepdims=True)
-            allowed = ~limits.forbidden & (propensity >= least)
+            allowed = ~masks.forbidden & (propensity >= least)
         elif self.method == "dprl":
             assert eligible is not None
             allowed = allowed & eligible
@@ -108,23 +113,21 @@ class Rule:
         return np.where(allowed, score, -np.inf)
 
 
-def beats_usual_care(estimates: Estimates) -> Bools:
+def beats_usual_care(estimates: ActionValues) -> Bools:
     """Mark the actions that dprl may choose, given estimates of usual care's own Q."""
     return estimates.advantage > TIE * (np.abs(estimates.usual) + estimates.spread)[:, None]
 
 
-def deferred_advantage(estimates: Estimates, limits: Limits) -> Floats:
+def deferred_advantage(estimates: ActionValues, masks: ActionMasks) -> Floats:
     """Return what deferring adds to `usual`: nothing, unless a usual action is now forbidden."""
     advantage = np.zeros(len(estimates.usual), np.float32)
-    if limits.forbidden.any():
-        changed = limits.forbidden.any(1)
-        advantage[changed] = (_usual_choice(estimates, limits) * estimates.advantage).sum(1)[
-            changed
-        ]
+    if masks.forbidden.any():
+        changed = masks.forbidden.any(1)
+        advantage[changed] = (_usual_choice(estimates, masks) * estimates.advantage).sum(1)[changed]
     return advantage
 
 
-def _usual_choice(estimates: Estimates, limits: Limits) -> Floats:
+def _usual_choice(estimates: ActionValues, masks: ActionMasks) -> Floats:
     """Return the propensities of clinicians who heed the contraindications."""
-    permitted = estimates.propensity * ~limits.forbidden
+    permitted = estimates.propensity * ~masks.forbidden
     return permitted / (permitted.sum(1, keepdims=True) + 1e-35)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize, nnls
 
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.policy.evidence import Evidence, weigh_evidence
 from dpcli.policy.families import Family, everyone, forests, merge, similar_states
 from dpcli.policy.iteration import SMOOTH, iterate
-from dpcli.policy.model import Located
-from dpcli.policy.smoother import Smoother, Tally, Weights
+from dpcli.policy.model import StateCells
+from dpcli.policy.smoother import CellCounts, Smoother, Weights
 from dpcli.runtime.arrays import Floats, Ints, Rng
 from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.bins import Binned, bin_states
@@ -40,53 +40,53 @@ class _Fold:
     choice: Floats
 
 
-def cross_validate(batch: Batch, rng: Rng) -> tuple[Smoother, Evidence]:
+def cross_validate(bellman: Bellman, rng: Rng) -> tuple[Smoother, Evidence]:
     """Return the blend of all folds' partitions, and how well its advantages held up."""
-    trajectories = batch.trajectories
+    trajectories = bellman.trajectories
     # With so few patients no action has precedent; their rows still give Q a smoothing.
     few = trajectories.n_patients < 2 * N_FOLDS
     fold = rng.permutation(len(trajectories)) % N_FOLDS if few else trajectories.folds(N_FOLDS, rng)
-    shared = [everyone(batch), similar_states(batch, rng)]
-    binned = bin_states(batch.inputs[: len(trajectories), : batch.n_features])
+    shared = [everyone(bellman), similar_states(bellman, rng)]
+    binned = bin_states(bellman.inputs[: len(trajectories), : bellman.n_features])
     splits = [
-        (batch.rows(fold != number), batch.rows(fold == number), fold_rng)
+        (bellman.rows(fold != number), bellman.rows(fold == number), fold_rng)
         for number, fold_rng in enumerate(rng.spawn(N_FOLDS))
     ]
-    splits = [split for split in splits if len(split[0])] or [(batch.rows(), batch.rows(), rng)]
-    folds = map_blocks(_grow, splits, batch, binned, shared, title="Growing trees")
+    splits = [split for split in splits if len(split[0])] or [(bellman.rows(), bellman.rows(), rng)]
+    folds = map_blocks(_grow, splits, bellman, binned, shared, title="Growing trees")
     level, choice = _weigh_states(folds)
     unweighed = Weights(level, choice, np.zeros((len(level), len(PRIOR_PATIENTS))), PRIOR_PATIENTS)
-    tests = map_blocks(_predict, folds, batch, shared, unweighed, title="Testing advantages")
-    surprise = np.zeros(len(trajectories))
-    surprise[np.concatenate([fold.held_out for fold in folds])] = np.concatenate(
+    tests = map_blocks(_predict, folds, bellman, shared, unweighed, title="Testing advantages")
+    td_residual = np.zeros(len(trajectories))
+    td_residual[np.concatenate([fold.held_out for fold in folds])] = np.concatenate(
         [t[0] for t in tests]
     )
-    rows = np.concatenate([batch.with_action(fold.held_out) for fold in folds])
+    rows = np.concatenate([bellman.with_action(fold.held_out) for fold in folds])
     candidates = np.concatenate([test[1] for test in tests])
-    blend = nnls(candidates, surprise[rows])[0] if len(rows) else np.zeros(candidates.shape[1])
-    evidence = weigh_evidence(batch, rows, candidates @ blend, surprise)
+    blend = nnls(candidates, td_residual[rows])[0] if len(rows) else np.zeros(candidates.shape[1])
+    evidence = weigh_evidence(bellman, rows, candidates @ blend, td_residual)
     weights = Weights(level, choice, blend[:-1].reshape(len(level), -1), PRIOR_PATIENTS, blend[-1])
     grown = [merge(same) for same in zip(*(fold.forests for fold in folds), strict=True)]
     offset_values = np.mean([fold.offset_values for fold in folds], axis=0)
-    tally = Tally(batch, shared + grown, batch.rows())
+    counts = CellCounts(bellman, shared + grown, bellman.rows())
     offset = average([fold.offset for fold in folds])
-    return Smoother(tally, weights, offset, offset_values), evidence
+    return Smoother(counts, weights, offset, offset_values), evidence
 
 
 def _grow(
-    split: tuple[Ints, Ints, Rng], batch: Batch, binned: Binned, shared: list[Family]
+    split: tuple[Ints, Ints, Rng], bellman: Bellman, binned: Binned, shared: list[Family]
 ) -> _Fold:
     train, held_out, rng = split
-    offset = boost(batch.inputs, binned, batch.returns, train, held_out, rng)
-    offset_values = offset.predict(batch.inputs)
-    target = batch.target(offset_values)
-    grown = forests(batch, binned, train, target, target - offset_values[: len(target)], rng)
-    tally = Tally(batch, shared + grown, train)
-    rows = rng.permutation(batch.with_action(held_out))[:ROWS_TO_WEIGH]
-    cells, by_family = tally.cells[rows], tally.row_weights(np.eye(len(tally.families)))
-    taken = batch.trajectories.action[rows, None]
-    same_action = (by_family[cells] * tally.n_by_action[cells, taken][:, :, None]).sum(1)
-    mass, level = (look_up(cells, by_family * s) for s in (tally.n_rows, tally.sums(target)))
+    offset = boost(bellman.inputs, binned, bellman.returns, train, held_out, rng)
+    offset_values = offset.predict(bellman.inputs)
+    target = bellman.target(offset_values)
+    grown = forests(bellman, binned, train, target, target - offset_values[: len(target)], rng)
+    counts = CellCounts(bellman, shared + grown, train)
+    rows = rng.permutation(bellman.with_action(held_out))[:ROWS_TO_WEIGH]
+    cells, by_family = counts.cells[rows], counts.row_weights(np.eye(len(counts.families)))
+    taken = bellman.trajectories.action[rows, None]
+    same_action = (by_family[cells] * counts.n_by_action[cells, taken][:, :, None]).sum(1)
+    mass, level = (look_up(cells, by_family * s) for s in (counts.n_rows, counts.sums(target)))
     return _Fold(
         train, held_out, grown, offset, offset_values, target[rows], mass, level, same_action
     )
@@ -115,23 +115,23 @@ def _weigh_states(folds: Sequence[_Fold]) -> tuple[Floats, Floats]:
 
 
 def _predict(
-    fold: _Fold, batch: Batch, shared: list[Family], weights: Weights
+    fold: _Fold, bellman: Bellman, shared: list[Family], weights: Weights
 ) -> tuple[Floats, Floats]:
-    """Return the held-out rows' surprises, and each candidate's advantage for their actions."""
-    tally = Tally(batch, shared + fold.forests, fold.train)
-    smoother = Smoother(tally, weights, fold.offset, fold.offset_values)
-    target = iterate(batch, smoother.usual, fold.offset_values, SMOOTH).target
-    surprise = target - smoother.usual(target)[: len(target)]
-    rows = batch.with_action(fold.held_out)
-    held_out = Located(smoother.located.model, tally.cells[rows], fold.offset_values[rows])
-    taken = np.arange(len(rows)), batch.trajectories.action[rows]
-    contrasts = tally.contrasts(surprise)
-    shrunk = [contrasts * tally.n_patients / (tally.n_patients + p) for p in weights.priors]
+    """Return the held-out rows' TD residuals, and each candidate's advantage for their actions."""
+    counts = CellCounts(bellman, shared + fold.forests, fold.train)
+    smoother = Smoother(counts, weights, fold.offset, fold.offset_values)
+    target = iterate(bellman, smoother.usual, fold.offset_values, SMOOTH).target
+    td_residual = target - smoother.usual(target)[: len(target)]
+    rows = bellman.with_action(fold.held_out)
+    held_out = StateCells(smoother.located.model, counts.cells[rows], fold.offset_values[rows])
+    taken = np.arange(len(rows)), bellman.trajectories.action[rows]
+    contrasts = counts.contrasts(td_residual)
+    shrunk = [contrasts * counts.n_patients / (counts.n_patients + p) for p in weights.priors]
     candidates = [
         held_out.contrast(table * share[:, None])[taken]
-        for share in tally.shares.T
+        for share in counts.shares.T
         for table in shrunk
     ]
     spread = np.sqrt(held_out.mean(smoother.fit(target).variance))
     candidates.append(held_out.commonness[taken] * spread)
-    return surprise[fold.held_out], np.column_stack(candidates).astype(np.float64)
+    return td_residual[fold.held_out], np.column_stack(candidates).astype(np.float64)

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.policy.families import Family
-from dpcli.policy.model import Fit, Located, QModel, side_by_side
+from dpcli.policy.model import Fit, QModel, StateCells, side_by_side
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.stats.boosting import Boosted
 from dpcli.stats.cells import cell_patients, cell_sums
@@ -29,10 +29,10 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class CellCounts:
     """The cells of some families, and how many of the `rows` fall in each."""
 
-    batch: Batch
+    bellman: Bellman
     families: Sequence[Family]
     rows: Ints
     blur: Floats | None = None  # (n_cells, n_cells): how much a cell borrows from each other one
@@ -49,15 +49,15 @@ class Tally:
 
     @cached_property
     def acted(self) -> Ints:
-        return self.batch.with_action(self.rows)
+        return self.bellman.with_action(self.rows)
 
     def sums(self, values: Floats | None = None) -> Floats:
-        """Add up a value per row of the batch into (n_cells, 1)."""
+        """Add up a value per logged row into (n_cells, 1)."""
         values = None if values is None else values[self.rows]
         return self._blurred(cell_sums(self.cells, len(self.shares), self.rows, values))
 
     def sums_by_action(self, values: Floats | None = None) -> Floats:
-        trajectories, rows = self.batch.trajectories, self.acted
+        trajectories, rows = self.bellman.trajectories, self.acted
         values = None if values is None else values[rows]
         by_action = trajectories.action[rows], trajectories.n_actions
         return self._blurred(cell_sums(self.cells, len(self.shares), rows, values, *by_action))
@@ -78,7 +78,7 @@ class Tally:
 
     @cached_property
     def n_patients(self) -> Floats:
-        trajectories, rows = self.batch.trajectories, self.acted
+        trajectories, rows = self.bellman.trajectories, self.acted
         who = trajectories.patient[rows], trajectories.action[rows], trajectories.n_actions
         return self._blurred(cell_patients(self.cells, len(self.shares), rows, *who))
 
@@ -103,23 +103,23 @@ class Smoother:
     """Fits the tables of `located.model` to a Bellman target."""
 
     def __init__(
-        self, tally: Tally, weights: Weights, offset: Boosted, offset_values: Floats
+        self, counts: CellCounts, weights: Weights, offset: Boosted, offset_values: Floats
     ) -> None:
-        self.tally = tally
-        self._row_weight = tally.row_weights(weights.level[:, None])
-        self._trust = tally.trust(weights.advantage, weights.priors)
-        per_patient = 1 / np.sqrt(np.maximum(tally.n_patients, 1))
+        self.counts = counts
+        self._row_weight = counts.row_weights(weights.level[:, None])
+        self._trust = counts.trust(weights.advantage, weights.priors)
+        per_patient = 1 / np.sqrt(np.maximum(counts.n_patients, 1))
         relied_on = weights.advantage.sum(1) if weights.advantage.any() else weights.level
         model = QModel(
-            partitions=[part for family in tally.families for part in family.partitions],
+            partitions=[part for family in counts.families for part in family.partitions],
             offset=offset,
-            mass=self._row_weight * tally.n_rows,
-            choice=tally.row_weights(weights.choice[:, None]) * tally.n_by_action + TINY,
+            mass=self._row_weight * counts.n_rows,
+            choice=counts.row_weights(weights.choice[:, None]) * counts.n_by_action + TINY,
             noise=self._trust * per_patient,
-            uncertainty=(tally.shares @ relied_on)[:, None] / relied_on.sum() * per_patient,
+            uncertainty=(counts.shares @ relied_on)[:, None] / relied_on.sum() * per_patient,
             popularity=weights.popularity,
         )
-        self.located = Located(model, tally.cells, offset_values)
+        self.located = StateCells(model, counts.cells, offset_values)
 
     def usual(self, target: Floats) -> Floats:
         """Return each state's expected target under usual care."""
@@ -128,12 +128,12 @@ class Smoother:
     def fit(self, target: Floats) -> Fit:
         """Contrast the actions on what the state leaves unexplained, lest severity pose as one."""
         level = self._level(target)
-        surprise = target - self.located.usual(level)[: len(target)]
-        variance = self._row_weight * self.tally.sums(np.square(surprise))
-        return Fit(level, variance, self._advantage(target, surprise))
+        td_residual = target - self.located.usual(level)[: len(target)]
+        variance = self._row_weight * self.counts.sums(np.square(td_residual))
+        return Fit(level, variance, self._advantage(target, td_residual))
 
     def _level(self, target: Floats) -> Floats:
-        return self._row_weight * self.tally.sums(target - self.located.offset[: len(target)])
+        return self._row_weight * self.counts.sums(target - self.located.offset[: len(target)])
 
-    def _advantage(self, target: Floats, surprise: Floats) -> Floats:
-        return self._trust * self.tally.contrasts(surprise)
+    def _advantage(self, target: Floats, td_residual: Floats) -> Floats:
+        return self._trust * self.counts.contrasts(td_residual)

@@ -7,23 +7,25 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from dpcli.artifacts.dps import DecisionPoints
+from dpcli.artifacts.policy import Change, FittedPolicy, PolicySummary, PolicyTerms
+from dpcli.artifacts.stored_policy import StateActionSpace
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import label_texts
-from dpcli.io.containers import Archive, Table, provenance
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.io.toml import read_toml
 from dpcli.kernel.similarity import squared_radius
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 from dpcli.policy.learning import Learned, Regressor, build_regressor, learn_policy
-from dpcli.policy.rules import DEFER, REASONS, Limits, Rule
+from dpcli.policy.rules import DEFER, REASONS, ActionMasks, DecisionRule
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.runtime.settings import DiscountedSettings
 from dpcli.steps.find_dps import safe_mask
 from dpcli.steps.options import Output, Rules, TableArgument
-from dpcli.steps.stored_policy import Scope
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import safe_sets
 
@@ -82,116 +84,122 @@ def fit_q(
 
     `regressor` is a `shared_regressor` of the same rows, which saves fitting another.
     """
-    train, scope, batch = _training_data(dps, settings, rules)
-    points = np.ascontiguousarray(scope.points(batch.inputs)[: len(train)])
+    train, space, bellman = _training_data(dps, settings, rules)
+    points = np.ascontiguousarray(space.points(bellman.inputs)[: len(train)])
     trajectories = train.trajectories
     precedents = Precedents(
         points, trajectories.action, trajectories.patient, trajectories.n_actions
     )
-    limits = _limits(train, batch.inputs, scope, precedents)
-    regressor = regressor or _regressor(batch, scope, settings)
+    masks = _masks(train, bellman.inputs, space, precedents)
+    regressor = regressor or _regressor(bellman, space, settings)
     learned = learn_policy(
         regressor,
         _rule(regressor, settings),
-        limits,
+        masks,
         n_iterations=settings.iterations,
         learning_rate=settings.learning_rate,
     )
-    summary = _summarise(train, scope, limits, regressor, learned) | {"gamma": batch.gamma}
+    summary = _summarise(train, space, masks, regressor, learned, bellman.gamma)
     _describe(summary)
-    fitted = scope.to_fitted() | {
-        "policy": {
-            "rule": asdict(learned.policy.rule),
-            "gamma": batch.gamma,
-            "value_range": [bound if np.isfinite(bound) else None for bound in batch.value_range],
-        }
-    }
-    arrays = learned.policy.to_arrays() | precedents.to_arrays()
-    arrays["trained_on"] = np.sort(train.fingerprints(scope.features.names))
-    record = provenance(
-        "policy", settings, {"table": dps}, step="fit_q", summary=summary, fitted=fitted
+    least, most = (bound if np.isfinite(bound) else None for bound in bellman.value_range)
+    record = FittedPolicy(
+        dps=DecisionPoints.of(dps),
+        summary=summary,
+        labels=space.labels,
+        contraindications=space.contraindications,
+        policy=PolicyTerms(learned.policy.rule, bellman.gamma, (least, most)),
     )
-    return Archive(arrays, **record)
+    arrays = learned.policy.to_arrays() | precedents.to_arrays()
+    arrays["trained_on"] = np.sort(train.fingerprints(space.features.names))
+    return record.archive(arrays, settings, {"table": dps})
 
 
 def shared_regressor(dps: Table, settings: PolicySettings) -> Regressor:
     """Fit the part of `fit_q` that is the same for every method and n, and for every δ unless the
     regressor is `kernel`."""
-    _, scope, batch = _training_data(dps, settings, None)
-    return _regressor(batch, scope, settings)
+    _, space, bellman = _training_data(dps, settings, None)
+    return _regressor(bellman, space, settings)
 
 
 def _training_data(
     dps: Table, settings: PolicySettings, rules: Mapping[str, Any] | None
-) -> tuple[Cohort, Scope, Batch]:
+) -> tuple[Cohort, StateActionSpace, Bellman]:
     dps.require("dps", "clusters")
-    if "support" not in dps.header.fitted:
-        raise InputError("the table has no safe actions; run `dpcli find-dps` first")
     train = read_cohort(dps).train
     train.require("action", "reward")
-    scope = Scope.from_fitted(dps.header.fitted | {"labels": train.labels}).with_rules(rules)
+    space = StateActionSpace.of(DecisionPoints.of(dps), train.labels).with_rules(rules)
     gamma = settings.gamma or train.trajectories.default_gamma
-    batch = Batch(train.trajectories, scope.inputs(train), len(scope.features.names), gamma)
-    if not len(batch.with_action(batch.rows())):
+    bellman = Bellman(train.trajectories, space.inputs(train), len(space.features.names), gamma)
+    if not len(bellman.with_action(bellman.rows())):
         raise InputError(
             "no train row has both a known action and an end or a next state, so there is nothing "
             "to learn from; check the column 'terminal'"
         )
-    return train, scope, batch
+    return train, space, bellman
 
 
-def _limits(train: Cohort, inputs: Floats, scope: Scope, precedents: Precedents) -> Limits:
-    safe = safe_mask(train, scope.labels)
+def _masks(
+    train: Cohort, inputs: Floats, space: StateActionSpace, precedents: Precedents
+) -> ActionMasks:
+    safe = safe_mask(train, space.labels)
     is_supported = train.column("is_supported").to_numpy()
     if len(inputs) > len(train):  # explicit next states have no row, and so no safe set yet
-        more = safe_sets(precedents, scope.points(inputs)[len(train) :], scope.support)
+        more = safe_sets(precedents, space.points(inputs)[len(train) :], space.support)
         safe, is_supported = np.concatenate([safe, more[0]]), np.append(is_supported, more[1])
-    return Limits(safe, is_supported, scope.forbidden(inputs))
+    return ActionMasks(safe, is_supported, space.forbidden(inputs))
 
 
-def _regressor(batch: Batch, scope: Scope, settings: PolicySettings) -> Regressor:
-    radius, rng = squared_radius(scope.support.delta), np.random.default_rng(settings.seed)
-    return build_regressor(settings.regressor, batch, radius, rng, with_evidence=settings.is_gated)
+def _regressor(bellman: Bellman, space: StateActionSpace, settings: PolicySettings) -> Regressor:
+    radius, rng = squared_radius(space.support.delta), np.random.default_rng(settings.seed)
+    return build_regressor(
+        settings.regressor, bellman, radius, rng, with_evidence=settings.is_gated
+    )
 
 
-def _rule(regressor: Regressor, settings: PolicySettings) -> Rule:
+def _rule(regressor: Regressor, settings: PolicySettings) -> DecisionRule:
     least = settings.min_propensity
     least = MIN_PROPENSITY.get(settings.method, 0.0) if least is None else least
     is_doubted = settings.is_gated and regressor.evidence is not None and regressor.evidence.doubt
-    return Rule(settings.method, settings.margin, least, may_deviate=not is_doubted)
+    return DecisionRule(settings.method, settings.margin, least, may_deviate=not is_doubted)
 
 
 def _summarise(
-    train: Cohort, scope: Scope, limits: Limits, regressor: Regressor, learned: Learned
-) -> dict[str, Any]:
+    train: Cohort,
+    space: StateActionSpace,
+    masks: ActionMasks,
+    regressor: Regressor,
+    learned: Learned,
+    gamma: float,
+) -> PolicySummary:
     trajectories, rule, solution = train.trajectories, learned.policy.rule, learned.solution
-    reason = rule.reasons(learned.action, limits, np.zeros(len(learned.action), bool))
+    reason = rule.reasons(learned.action, masks, np.zeros(len(learned.action), bool))
     n_by_reason = np.bincount(reason[: len(train)], minlength=len(REASONS)).tolist()
     advised = learned.action[: len(train)]
     defers = advised == DEFER
     agrees = ~defers & (advised == trajectories.action)
     evidence = regressor.evidence
-    return {
-        "method": rule.method,
-        "regressor": regressor.name,
-        "converged": solution.converged,
-        "n_iterations": solution.n_iterations,
-        "last_change": solution.last_change,
-        "n_rows": len(train),
-        "n_cut_off": int((~trajectories.has_target).sum()),
-        "n_unknown_action": int((trajectories.action < 0).sum()),
-        "share_deferred": float(defers.mean()),
-        "share_agrees": float(agrees.mean()),
-        "share_changed": float((~defers & ~agrees).mean()),
-        "reasons": {name: n for name, n in zip(REASONS, n_by_reason, strict=True) if n},
-        "changes": _changes(train, advised, label_texts(scope.labels)),
-        "n_contraindicated": int(limits.forbidden[: len(train)].any(1).sum()),
-        "evidence": None if evidence is None else asdict(evidence),
-        "doubt": evidence.doubt if evidence and not rule.may_deviate else None,
-    }
+    return PolicySummary(
+        gamma=gamma,
+        method=rule.method,
+        regressor=regressor.name,
+        converged=solution.converged,
+        n_iterations=solution.n_iterations,
+        last_change=solution.last_change,
+        n_rows=len(train),
+        n_cut_off=int((~trajectories.has_target).sum()),
+        n_unknown_action=int((trajectories.action < 0).sum()),
+        share_deferred=float(defers.mean()),
+        share_agrees=float(agrees.mean()),
+        share_changed=float((~defers & ~agrees).mean()),
+        reasons={name: n for name, n in zip(REASONS, n_by_reason, strict=True) if n},
+        changes=_changes(train, advised, label_texts(space.labels)),
+        n_contraindicated=int(masks.forbidden[: len(train)].any(1).sum()),
+        evidence=None if evidence is None else asdict(evidence),
+        doubt=evidence.doubt if evidence and not rule.may_deviate else None,
+    )
 
 
-def _changes(train: Cohort, advised: Ints, labels: list[str]) -> list[dict[str, Any]]:
+def _changes(train: Cohort, advised: Ints, labels: list[str]) -> list[Change]:
     """Count the rows and patients of each switch from a logged action, the commonest first."""
     trajectories = train.trajectories
     rows = (advised != DEFER) & (trajectories.action >= 0) & (advised != trajectories.action)
@@ -200,37 +208,37 @@ def _changes(train: Cohort, advised: Ints, labels: list[str]) -> list[dict[str, 
     once_each = np.unique(switch * trajectories.n_patients + trajectories.patient[rows])
     n_patients = np.bincount(once_each // trajectories.n_patients)
     return [
-        {
-            "from": labels[code // len(labels)],
-            "to": labels[code % len(labels)],
-            "rows": int(n_rows[code]),
-            "patients": int(n_patients[code]),
-        }
+        Change(
+            labels[code // len(labels)],
+            labels[code % len(labels)],
+            int(n_rows[code]),
+            int(n_patients[code]),
+        )
         for code in np.argsort(-n_rows, kind="stable")[: np.count_nonzero(n_rows)]
     ]
 
 
-def _describe(summary: dict[str, Any]) -> None:
-    outcome = "converged" if summary["converged"] else "had NOT converged"
+def _describe(summary: PolicySummary) -> None:
+    outcome = "converged" if summary.converged else "had NOT converged"
     note(
-        f"Q {outcome} after {summary['n_iterations']} iterations (--method {summary['method']}, "
-        f"--regressor {summary['regressor']}, --gamma {summary['gamma']:g}; last change "
-        f"{summary['last_change']:.2g})."
+        f"Q {outcome} after {summary.n_iterations} iterations (--method {summary.method}, "
+        f"--regressor {summary.regressor}, --gamma {summary.gamma:g}; last change "
+        f"{summary.last_change:.2g})."
     )
-    if summary["n_cut_off"] or summary["n_unknown_action"]:
+    if summary.n_cut_off or summary.n_unknown_action:
         note(
-            f"{summary['n_cut_off']:,} cut-off rows gave no target, and "
-            f"{summary['n_unknown_action']:,} rows have no known action."
+            f"{summary.n_cut_off:,} cut-off rows gave no target, and "
+            f"{summary.n_unknown_action:,} rows have no known action."
         )
-    if summary["n_contraindicated"]:
-        note(f"The rules forbid an action in {summary['n_contraindicated']:,} rows.")
-    if summary["doubt"]:
-        note(f"The policy defers to usual care everywhere: {summary['doubt']}.")
+    if summary.n_contraindicated:
+        note(f"The rules forbid an action in {summary.n_contraindicated:,} rows.")
+    if summary.doubt:
+        note(f"The policy defers to usual care everywhere: {summary.doubt}.")
         return
     note(
-        f"Of {summary['n_rows']:,} train rows it defers in {summary['share_deferred']:.1%}, "
-        f"advises what was given in {summary['share_agrees']:.1%} and something else in "
-        f"{summary['share_changed']:.1%}. `dpcli evaluate` says whether that is a gain."
+        f"Of {summary.n_rows:,} train rows it defers in {summary.share_deferred:.1%}, "
+        f"advises what was given in {summary.share_agrees:.1%} and something else in "
+        f"{summary.share_changed:.1%}. `dpcli evaluate` says whether that is a gain."
     )
 
 

@@ -9,20 +9,23 @@ import polars as pl
 import typer
 from pydantic import Field
 
-from dpcli.cohort.advice import Advice, Adviser
-from dpcli.cohort.transitions import Cohort, read_cohort
+from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.policy import AdviceSummary, Recommended
+from dpcli.artifacts.stored_policy import Decisions, StoredPolicy
+from dpcli.artifacts.stored_policy import action_values as action_values
+from dpcli.artifacts.stored_policy import policy_adviser as policy_adviser
+from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import Label
-from dpcli.io.containers import Archive, Table, provenance
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.io.toml import read_toml
 from dpcli.policy.rules import DEFER, REASONS
-from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.arrays import Ints
 from dpcli.runtime.progress import note
 from dpcli.runtime.settings import Settings
 from dpcli.steps.find_dps import label_lists
 from dpcli.steps.options import Output, Rules, TableArgument
-from dpcli.steps.stored_policy import Decisions, StoredPolicy
 
 
 class RecommendSettings(Settings):
@@ -43,58 +46,34 @@ def recommend(
 ) -> Table:
     """Advise on each row, in the table's order. `rules` adds to the policy's contraindications."""
     stored, cohort = StoredPolicy.read(policy, rules), read_cohort(table)
-    scope = stored.scope
-    scope.features.check(cohort)
+    space = stored.space
+    space.features.check(cohort)
     rows = (
         np.flatnonzero(cohort.trajectories.is_last) if settings.latest else np.arange(len(cohort))
     )
     rows = rows[np.argsort(cohort.rows[rows])]
-    inputs = scope.inputs(cohort)[rows]
-    decisions = stored.decide(inputs, scope.features.is_unfamiliar(cohort)[rows])
-    limit = max(settings.count_up_to, scope.support.min_neighbors)
-    n_precedents = stored.precedents.count(scope.points(inputs), scope.support.delta, limit)
+    inputs = space.inputs(cohort)[rows]
+    decisions = stored.decide(inputs, space.features.is_unfamiliar(cohort)[rows])
+    limit = max(settings.count_up_to, space.support.min_neighbors)
+    n_precedents = stored.precedents.count(space.points(inputs), space.support.delta, limit)
     keys = {
         name: cohort.column(name).gather(rows)
         for name in ("trajectory_id", "step")
         if name in cohort
     }
-    frame = pl.DataFrame(keys | _advice(decisions, n_precedents, scope.labels))
+    frame = pl.DataFrame(keys | _advice(decisions, n_precedents, space.labels))
     n_by_reason = np.bincount(decisions.reason, minlength=len(REASONS)).tolist()
-    summary: dict[str, Any] = {
-        "n_rows": len(rows),
-        "n_advised": int((decisions.action != DEFER).sum()),
-        "reasons": {name: n for name, n in zip(REASONS, n_by_reason, strict=True) if n},
-    }
-    reasons = ", ".join(f"{name} {n:,}" for name, n in summary["reasons"].items())
-    note(f"Advised on {summary['n_advised']:,} of {len(rows):,} rows. Reasons: {reasons}.")
-    sources = {"table": table, "policy": policy}
-    return Table(
-        frame, **provenance("advice", settings, sources, step="recommend", summary=summary)
-    )
-
-
-def policy_adviser(policy: Archive) -> Adviser:
-    stored = StoredPolicy.read(policy)
-    labels = stored.scope.labels
-
-    def advise(cohort: Cohort) -> Advice:
-        decisions = stored.decide_for(cohort)
-        chosen = decisions.action[:, None] == np.arange(len(labels))
-        limits = decisions.limits
-        return Advice(labels, chosen, limits.safe & limits.is_supported[:, None])
-
-    gamma = policy.header.fitted["policy"]["gamma"]
-    return Adviser(advise, gamma, stored.scope.features.names, policy.arrays["trained_on"])
-
-
-def action_values(cohort: Cohort, policy: Archive) -> Floats:
-    """Return Q for every state of the cohort and every action of the policy, safe or not."""
-    return StoredPolicy.read(policy).decide_for(cohort).q
+    reasons = {name: n for name, n in zip(REASONS, n_by_reason, strict=True) if n}
+    summary = AdviceSummary(len(rows), int((decisions.action != DEFER).sum()), reasons)
+    listed = ", ".join(f"{name} {n:,}" for name, n in reasons.items())
+    note(f"Advised on {summary.n_advised:,} of {len(rows):,} rows. Reasons: {listed}.")
+    record = Recommended(source=source_of(table), fitted_policy=stored.record, summary=summary)
+    return record.table(frame, settings, {"table": table, "policy": policy})
 
 
 def _advice(decisions: Decisions, n_precedents: Ints, labels: Sequence[Label]) -> dict[str, Any]:
-    limits, action = decisions.limits, decisions.action
-    permitted = limits.safe & ~limits.forbidden
+    masks, action = decisions.masks, decisions.action
+    permitted = masks.safe & ~masks.forbidden
     is_advised = action[:, None] == np.arange(len(labels))
     row, code = np.nonzero(permitted | is_advised)
     names = pl.Series(labels)
@@ -116,8 +95,8 @@ def _advice(decisions: Decisions, n_precedents: Ints, labels: Sequence[Label]) -
         "recommended_action": names.gather(pl.Series(action).replace(DEFER, None)),
         "reason": pl.Series(REASONS).gather(decisions.reason),
         "safe_actions": label_lists(permitted, labels),
-        "contraindicated_actions": label_lists(limits.forbidden, labels),
-        "is_supported": limits.is_supported,
+        "contraindicated_actions": label_lists(masks.forbidden, labels),
+        "is_supported": masks.is_supported,
         "usual_care_value": decisions.usual_care,
         "evidence": lists.gather(np.where(n_listed, np.cumsum(n_listed > 0), len(lists)) - 1),
     }

@@ -13,22 +13,22 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_masks
 from timing import time_call, time_dpcli
 
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io.sources import read_table
-from dpcli.policy.batch import Batch
+from dpcli.policy.bellman import Bellman
 
 N_ITERATIONS = 50
 
 
-def peer_iteration(batch, value):
-    trajectories, rows = batch.trajectories, batch.with_action(batch.rows())
-    pairs = np.column_stack([batch.inputs, np.zeros(len(batch.inputs), np.float32)])
+def peer_iteration(bellman, value):
+    trajectories, rows = bellman.trajectories, bellman.with_action(bellman.rows())
+    pairs = np.column_stack([bellman.inputs, np.zeros(len(bellman.inputs), np.float32)])
     pairs[rows, -1] = trajectories.action[rows]
     model = HistGradientBoostingRegressor(random_state=0)
-    model.fit(pairs[rows], batch.target(value)[rows])
+    model.fit(pairs[rows], bellman.target(value)[rows])
     best = np.full(len(pairs), -np.inf)
     for action in range(trajectories.n_actions):
         pairs[:, -1] = action
@@ -47,16 +47,16 @@ def main():
             options: time_dpcli("fit-q", args.dps, *options.split(), "-o", output)
             for options in ("", "--no-gate")  # a closed gate shortens the last loop
         }
-    threadpool_limits(1)
+    threadpool_masks(1)
     train = read_cohort(read_table(args.dps)).train
     names = train.table.header.fitted["features"]["names"]
-    batch = Batch(
+    bellman = Bellman(
         train.trajectories, train.states(names), len(names), train.trajectories.default_gamma
     )
     # Starting from the logged returns makes the timed iterations like later ones.
-    value, costs = np.resize(batch.returns, len(batch.inputs)), []
+    value, costs = np.resize(bellman.returns, len(bellman.inputs)), []
     for _ in range(args.sample):
-        value, cost = time_call(peer_iteration, batch, value)
+        value, cost = time_call(peer_iteration, bellman, value)
         costs.append(cost.cpu)
     peer = N_ITERATIONS * np.mean(costs)
     print(f"peer: {np.round(costs, 1)} CPU s per iteration, {peer:,.0f} in all (extrapolated)")

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from dpcli.artifacts.stored_policy import action_values
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io.containers import Archive, Header, Table
@@ -10,7 +11,7 @@ from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.settings import FeatureSettings
 from dpcli.steps.find_dps import SupportSettings, find_dps
 from dpcli.steps.fit_q import PolicySettings, fit_q
-from dpcli.steps.recommend import RecommendSettings, action_values, recommend
+from dpcli.steps.recommend import RecommendSettings, recommend
 
 
 def stays(*groups):

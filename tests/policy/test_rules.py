@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from dpcli.policy.model import Estimates
-from dpcli.policy.rules import DEFER, Limits, Rule
+from dpcli.policy.model import ActionValues
+from dpcli.policy.rules import DEFER, ActionMasks, DecisionRule
 from tests.policy.tables import advise, learn, stays
 
 # One state worth 10 under usual care. The rarest action looks best, but has no precedent.
-ESTIMATES = Estimates(
+ESTIMATES = ActionValues(
     usual=np.array([10.0]),
     spread=np.array([2.0]),
     advantage=np.array([[-1.4, 1.0, 2.0, 4.0]]),
@@ -16,22 +16,26 @@ ESTIMATES = Estimates(
 
 
 def decide(rule, safe=(1, 1, 1, 0), forbidden=(0, 0, 0, 0), is_supported=True):
-    limits = Limits(np.array([safe], bool), np.array([is_supported]), np.array([forbidden], bool))
-    return rule.choose(ESTIMATES, limits, None)[0], rule.value(ESTIMATES, limits, None)[0]
+    masks = ActionMasks(
+        np.array([safe], bool), np.array([is_supported]), np.array([forbidden], bool)
+    )
+    return rule.choose(ESTIMATES, masks, None)[0], rule.value(ESTIMATES, masks, None)[0]
 
 
 def test_cautious_takes_the_best_lower_bound_and_backs_it_up():
-    assert decide(Rule("cautious", 0.5, 0)) == pytest.approx((1, 10.8))  # 1 - 0.2 beats 2 - 1.5
-    assert decide(Rule("cautious", 0, 0)) == pytest.approx((2, 12))
+    assert decide(DecisionRule("cautious", 0.5, 0)) == pytest.approx(
+        (1, 10.8)
+    )  # 1 - 0.2 beats 2 - 1.5
+    assert decide(DecisionRule("cautious", 0, 0)) == pytest.approx((2, 12))
 
 
 @pytest.mark.parametrize(
     ("rule", "is_supported"),
     [
-        (Rule("cautious", 3, 0), True),
-        (Rule("cautious", 0.5, 0.3), True),
-        (Rule("cautious", 0.5, 0, may_deviate=False), True),
-        (Rule("cautious", 0.5, 0), False),
+        (DecisionRule("cautious", 3, 0), True),
+        (DecisionRule("cautious", 0.5, 0.3), True),
+        (DecisionRule("cautious", 0.5, 0, may_deviate=False), True),
+        (DecisionRule("cautious", 0.5, 0), False),
     ],
 )
 def test_deferring_is_worth_usual_care(rule, is_supported):
@@ -39,20 +43,20 @@ def test_deferring_is_worth_usual_care(rule, is_supported):
 
 
 def test_deferring_does_not_count_on_a_forbidden_action():
-    decision = decide(Rule("cautious", 3, 0), forbidden=(0, 0, 1, 1))
+    decision = decide(DecisionRule("cautious", 3, 0), forbidden=(0, 0, 1, 1))
     assert decision == pytest.approx((1, 9.8))  # 1 - 1.2 beats (0.55·-1.4 + 0.25·1) / 0.8
-    decision = decide(Rule("cautious", 9, 0), forbidden=(0, 0, 1, 1))
+    decision = decide(DecisionRule("cautious", 9, 0), forbidden=(0, 0, 1, 1))
     assert decision == pytest.approx((DEFER, 9.35))
 
 
 def test_bcq_keeps_actions_near_the_commonest():
-    assert decide(Rule("bcq", 0, 0.3)) == pytest.approx((1, 11))  # 0.14 / 0.55 is under 0.3
+    assert decide(DecisionRule("bcq", 0, 0.3)) == pytest.approx((1, 11))  # 0.14 / 0.55 is under 0.3
 
 
 def test_spibb_moves_only_the_probability_of_well_known_actions():
     gain = 0.55 * 3.4 + 0.25 * 1
-    assert decide(Rule("spibb", 0, 0)) == pytest.approx((2, 10 + gain))
-    assert decide(Rule("spibb", 0, 0), safe=(0, 1, 1, 0)) == pytest.approx((DEFER, 10.25))
+    assert decide(DecisionRule("spibb", 0, 0)) == pytest.approx((2, 10 + gain))
+    assert decide(DecisionRule("spibb", 0, 0), safe=(0, 1, 1, 0)) == pytest.approx((DEFER, 10.25))
 
 
 def test_dprl_allows_only_actions_that_beat_usual_care_as_it_is():

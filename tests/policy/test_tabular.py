@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 import dpcli
+from dpcli.artifacts.stored_policy import action_values
 from dpcli.cohort.transitions import read_cohort
 from dpcli.policy.tabular import greedy_actions, value_iteration
 from dpcli.simulators import robot_room
 from dpcli.simulators.robot_room import ACTIONS, EXITS, TILES
-from dpcli.steps.recommend import action_values
 
 LIVE = [tile for tile in TILES if tile not in EXITS]
 

@@ -1,4 +1,4 @@
-"""The logged data that a policy is learned from."""
+"""The Bellman equations that logged trajectories pose, at one discount."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from dpcli.stats.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Bellman:
     trajectories: Trajectories
     inputs: Floats  # (n_states, width): the features, then the state's point under the kernel
     n_features: int
