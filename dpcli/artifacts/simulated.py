@@ -1,9 +1,24 @@
 """What `simulate` records."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from dpcli.artifacts.record import Record
+from dpcli.simulators.settings import WorldName, WorldSettings
+
+
+@dataclass(frozen=True)
+class Simulation:
+    world: WorldName
+    options: WorldSettings
+
+
+@dataclass(frozen=True)
+class SimulateSummary:
+    n_rows: int
+    n_trajectories: int
+    n_cut_off: int
+    gamma: float
+    mean_return: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -13,5 +28,5 @@ class Simulated(Record):
     KIND = "table"
     STEP = "simulate"
 
-    summary: dict[str, Any] | None = None
-    simulation: dict[str, Any]
+    summary: SimulateSummary | None = None
+    simulation: Simulation

@@ -39,11 +39,12 @@ class FiniteMdp:
 
     def value(self, policy: Floats, *, gamma: float, horizon: int) -> float:
         """Return the exact return over `horizon` steps of a (n_states, n_actions) policy."""
-        value = np.zeros(len(self.start))
-        for _ in range(horizon):
-            q = self.reward + gamma * (self.continuation @ value).reshape(policy.shape)
-            value = (policy * q).sum(axis=1)
-        return float(self.start @ value)
+        pair = np.arange(policy.size)
+        choose = csr_array((policy.ravel(), (pair // policy.shape[1], pair)))
+        # Under a fixed policy, the world is an MDP with one action.
+        moves, reward = choose @ self.continuation, choose @ self.reward.reshape(-1, 1)
+        value = value_iteration(moves, reward, gamma=gamma, max_sweeps=horizon)
+        return float(self.start @ value[:, 0])
 
 
 def epsilon_greedy(mdp: FiniteMdp, epsilon: float) -> Floats:

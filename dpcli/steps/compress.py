@@ -1,8 +1,7 @@
 """Condense clustered trajectories into a summary MDP."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -10,30 +9,26 @@ import typer
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
+from dpcli.artifacts.clusters import Clustered
+from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.dps import DecisionPoints
+from dpcli.artifacts.mdp import Compressed, CompressSummary, Edges, Visited, VisitSummary
 from dpcli.cohort.trajectories import UNKNOWN_ACTION
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
-from dpcli.io.columns import ROLES, as_text, is_usable
-from dpcli.io.containers import Archive, Table, provenance
+from dpcli.io.columns import ROLES, is_usable
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel
-from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note, stage
 from dpcli.runtime.settings import DiscountedSettings
 from dpcli.steps.find_dps import safe_mask
 from dpcli.steps.options import Output, TableArgument
-from dpcli.summary.actions import (
-    SummaryAction,
-    SummaryActions,
-    raw_actions,
-    summarise,
-    treatment_actions,
-)
-from dpcli.summary.model import Openings, estimate_model
-from dpcli.summary.settings import MAX_CLUSTERS
-from dpcli.summary.tally import describe_visits
-from dpcli.summary.visits import CUT_OFF, START, Nodes, Visits, find_visits
+from dpcli.summary.actions import SummaryAction, raw_actions, treatment_actions
+from dpcli.summary.compression import Compression, cluster_numbers, compress_trajectories
+from dpcli.summary.visits import CUT_OFF
 
 
 class CompressSettings(DiscountedSettings):
@@ -52,92 +47,47 @@ class CompressSettings(DiscountedSettings):
     )
 
 
-MAX_OUTCOMES = 20
-
-
-@dataclass(frozen=True, eq=False)
-class _Compressed:
-    """The training trajectories of a table, as visits."""
-
-    cohort: Cohort
-    nodes: Nodes
-    end: Ints  # each trajectory's, among the end states
-    gamma: float
-    rule: SummaryAction
-    actions: SummaryActions
-    row_action: Ints
-    visits: Visits
-
-    def cluster_visits(self) -> tuple[Visits, Ints]:
-        """Return the visits to clusters, and the summary action of each."""
-        visits = self.visits.subset(self.visits.node != START)
-        return visits, summarise(visits, self.row_action, len(self.actions.labels), self.rule)
-
-
 def compress(clusters: Table, settings: CompressSettings | None = None) -> Archive:
     """Estimate the summary MDP from the training rows of a table with a `cluster` column."""
     settings = settings or CompressSettings()
     with stage("Compressing trajectories"):
-        compressed = _compress(clusters, settings)
-        cohort, actions = compressed.cohort, compressed.actions
-        visits, action = compressed.cluster_visits()
-        first = compressed.row_action[visits.row]
-        shape = compressed.nodes.n_clusters, len(actions.labels), len(compressed.nodes.states)
-        arrays = describe_visits(visits, action, first, compressed.end, shape)
-        arrays |= {"states": np.array(compressed.nodes.states), "actions": np.array(actions.labels)}
+        compression, record = _compress(clusters, settings)
+        cohort, dps, arrays = compression.cohort, record.dps, compression.descriptive_arrays()
+        kernel = dps.similarity.kernel if dps and settings.balance else None
         if "reward" in cohort:
-            arrays |= _planning_arrays(compressed, settings)
-        else:
-            del arrays["rewards"]
-    summary = {
-        "n_clusters": compressed.nodes.n_clusters,
-        "n_visits": len(visits),
-        "n_trajectories": len(compressed.end),
-        "n_patients": cohort.trajectories.n_patients,
-        "n_cut_off": int(np.sum(compressed.visits.next_node == compressed.nodes.cut_off)),
-        "n_unknown_action": int((action == UNKNOWN_ACTION).sum()),
-        "rule": compressed.rule,
-        "gamma": compressed.gamma,
-        "balanced": "reward" in cohort and _balances(clusters, settings),
-        "features": _identifying_features(cohort),
-    }
-    arrays["trained_on"] = np.sort(cohort.fingerprints(_identifying_features(cohort)))
-    _report(summary, arrays["observed"])
-    inputs = {"clusters": clusters}
-    return Archive(arrays, **provenance("mdp", settings, inputs, step="compress", summary=summary))
+            with threadpool_limits(1, "blas"):  # its sums depend on the number of threads
+                arrays |= compression.planning_arrays(
+                    *_at_first_rows(compression, kernel),
+                    settings.resamples,
+                    np.random.default_rng(settings.seed),
+                )
+    summary = CompressSummary(
+        **vars(record.summary),
+        n_clusters=compression.nodes.n_clusters,
+        n_trajectories=len(compression.end),
+        n_patients=cohort.trajectories.n_patients,
+        n_cut_off=int(np.sum(compression.with_starts.next_node == compression.nodes.cut_off)),
+        n_unknown_action=int((compression.action == UNKNOWN_ACTION).sum()),
+        balanced="reward" in cohort and kernel is not None,
+        features=dps.similarity.features.names if dps else _numeric_columns(cohort),
+    )
+    arrays["trained_on"] = np.sort(cohort.fingerprints(summary.features))
+    _tell(summary, arrays["observed"])
+    mdp = Compressed(**vars(record) | {"summary": summary})
+    return mdp.archive(arrays, settings, {"clusters": clusters})
 
 
 def visit_table(clusters: Table, settings: CompressSettings | None = None) -> Table:
     """Return the compressed training trajectories, a row per visit."""
     settings = settings or CompressSettings()
-    compressed = _compress(clusters, settings)
-    cohort, labels = compressed.cohort, pl.Series(compressed.actions.labels)
-    visits, action = compressed.cluster_visits()
-
-    def labelled(codes: Ints) -> pl.Series:
-        return labels.gather(pl.Series(codes).replace(UNKNOWN_ACTION, None))
-
-    keys = [name for name in ("trajectory_id", "patient_id", "step") if name in cohort]
-    frame = pl.DataFrame([cohort.column(name).gather(visits.row) for name in keys]).with_columns(
-        visit=np.arange(len(visits)) - np.searchsorted(visits.trajectory, visits.trajectory),
-        cluster=visits.node,
-        action=labelled(action),
-        first_action=labelled(compressed.row_action[visits.row]),
-        length=visits.length,
-        elapsed=visits.elapsed,
-        next_state=pl.Series(compressed.nodes.states).gather(visits.next_node - 1),
-    )
-    if "reward" in cohort:
-        frame = frame.with_columns(reward=visits.reward)
-    summary = {"n_visits": len(visits), "rule": compressed.rule, "gamma": compressed.gamma}
-    inputs = {"clusters": clusters}
-    return Table(frame, **provenance("visits", settings, inputs, step="compress", summary=summary))
+    compression, record = _compress(clusters, settings)
+    return record.table(compression.frame(), settings, {"clusters": clusters})
 
 
 def edge_table(mdp: Archive, settings: CompressSettings | None = None) -> Table:
     """Return the observed transitions, a row per cluster, action and next state."""
     mdp.require("mdp")
-    arrays, summary = mdp.arrays, mdp.header.summary["compress"]
+    arrays = mdp.arrays
     cluster, action, state = edges = np.nonzero(arrays["counts"])
     frame = pl.DataFrame(
         {
@@ -151,30 +101,13 @@ def edge_table(mdp: Archive, settings: CompressSettings | None = None) -> Table:
             "probability_upper": arrays["transitions_upper"][edges],
         }
     )
-    settings = settings or CompressSettings()
-    origin = provenance("edges", settings, {"mdp": mdp}, step="compress", summary=summary)
-    return Table(frame, **origin)
+    return Edges.of(mdp).table(frame, settings or CompressSettings(), {"mdp": mdp})
 
 
-def cluster_numbers(cohort: Cohort) -> Ints:
-    """Read and check the `cluster` column."""
-    if "cluster" not in cohort:
-        raise InputError("the table has no column 'cluster'; run `dpcli cluster` first")
-    numbers = as_text(cohort.column("cluster")).cast(pl.Int64, strict=False)
-    if n_bad := (~numbers.is_between(0, MAX_CLUSTERS).fill_null(False)).sum():
-        raise InputError(
-            f"column 'cluster' is not a whole number from 0 to {MAX_CLUSTERS} in {n_bad} of "
-            f"{len(numbers)} rows; number the clusters from 1, with 0 outside decision points"
-        )
-    return numbers.to_numpy()
-
-
-def _compress(clusters: Table, settings: CompressSettings) -> _Compressed:
-    whole = read_cohort(clusters)
+def _compress(clusters: Table, settings: CompressSettings) -> tuple[Compression, Visited]:
+    whole, clustered = read_cohort(clusters), Clustered.carried_by(clusters)
     cohort, cluster = whole.train, cluster_numbers(whole)
     cohort.require("action", *(["reward"] if "reward" in cohort else []))
-    trajectories = cohort.trajectories
-    end_states, end = _end_states(cohort)
     doses = clusters.header.fitted.get("doses")
     rule = settings.summary_action or ("treatments" if doses else "first")
     actions = raw_actions(cohort.labels)
@@ -186,95 +119,41 @@ def _compress(clusters: Table, settings: CompressSettings) -> _Compressed:
             )
         bins = np.array([doses["levels"][label] for label in cohort.labels])
         actions = treatment_actions(doses["names"], bins)
-    n_fitted = len(clusters.header.fitted.get("clusters", {}).get("names", []))
-    nodes = Nodes(max(int(cluster.max()), n_fitted), end_states)
-    gamma = settings.gamma or trajectories.default_gamma
-    visits = find_visits(trajectories, cluster[whole.is_train], nodes.first_end + end, gamma)
-    row_action = actions.of(trajectories.action)
-    return _Compressed(cohort, nodes, end, gamma, rule, actions, row_action, visits)
-
-
-def _end_states(cohort: Cohort) -> tuple[list[str], Ints]:
-    """Name the end states, with any cut-off state last, and index each trajectory's."""
-    last = cohort.trajectories.is_last
-    if "outcome" in cohort:
-        outcome = as_text(cohort.column("outcome").filter(last))
-    elif "reward" in cohort:
-        sign = np.sign(cohort.trajectories.reward[last]).astype(int)
-        outcome = pl.Series(["negative", "zero", "positive"]).gather(sign + 1)
-    else:
-        raise InputError("the table needs a column 'outcome' or 'reward' to say how stays ended")
-    cut_off = np.flatnonzero(~cohort.trajectories.terminal[last])
-    outcome = outcome.fill_null("unknown").scatter(cut_off, CUT_OFF)
-    names = sorted(outcome.unique(), key=lambda name: (name == CUT_OFF, name))
-    if len(names) > MAX_OUTCOMES:
-        raise InputError(
-            f"column 'outcome' has {len(names)} distinct values and the limit is {MAX_OUTCOMES}; "
-            "group them into a few end states"
-        )
-    return names, outcome.replace_strict(names, range(len(names))).to_numpy()
-
-
-def _balances(clusters: Table, settings: CompressSettings) -> bool:
-    return settings.balance and "kernel" in clusters.header.fitted
-
-
-def _planning_arrays(compressed: _Compressed, settings: CompressSettings) -> dict[str, np.ndarray]:
-    cohort, end = compressed.cohort, compressed.end
-    with threadpool_limits(1, "blas"):  # its sums depend on the number of threads
-        model = estimate_model(
-            compressed.visits,
-            _openings(compressed, settings),
-            compressed.nodes,
-            gamma=compressed.gamma,
-            n_resamples=settings.resamples,
-            rng=np.random.default_rng(settings.seed),
-        )
-    last_reward = cohort.trajectories.reward[cohort.trajectories.is_last]
-    return {f"model_{name}": array for name, array in vars(model).items()} | {
-        "end_rewards": np.bincount(end, last_reward) / np.bincount(end),
-        "raw_actions": np.array(cohort.labels),
-        "raw_to_summary": compressed.actions.of_raw,
-    }
-
-
-def _openings(compressed: _Compressed, settings: CompressSettings) -> Openings:
-    cohort, actions, row = compressed.cohort, compressed.actions, compressed.visits.row
-    safe = np.ones((len(row), len(cohort.labels)), bool)
-    if "safe_actions" in cohort:
-        safe = safe_mask(cohort, cohort.labels)[row]
-    points: Floats = np.zeros((len(row), 0))
-    if _balances(cohort.table, settings):
-        kernel = Kernel.from_json(cohort.table.header.fitted["kernel"])
-        points = kernel.embed(cohort.states(kernel.features)[row])
-    return Openings(
-        action=compressed.row_action[row],
-        was_safe=safe[np.arange(len(row)), cohort.trajectories.action[row]],
-        safe=np.column_stack(
-            [safe[:, actions.of_raw == action].any(axis=1) for action in range(len(actions.labels))]
-        ),
-        points=points,
+    k = max(int(cluster.max()), len(clustered.clusters["names"]) if clustered else 0)
+    gamma = settings.gamma or cohort.trajectories.default_gamma
+    compression = compress_trajectories(cohort, cluster[whole.is_train], k, actions, rule, gamma)
+    return compression, Visited(
+        source=source_of(clusters),
+        dps=DecisionPoints.carried_by(clusters),
+        clustered=clustered,
+        summary=VisitSummary(len(compression.visits), rule, gamma),
     )
 
 
-def _identifying_features(cohort: Cohort) -> list[str]:
-    """Name the columns by which `evaluate` will recognise these trajectories."""
-    if "features" in cohort.table.header.fitted:
-        return list(cohort.table.header.fitted["features"]["names"])
+def _at_first_rows(compression: Compression, kernel: Kernel | None) -> tuple[Bools, Floats]:
+    """Return the safe actions where each visit opens, and its point under the kernel."""
+    cohort, row = compression.cohort, compression.with_starts.row
+    safe = np.ones((len(row), len(cohort.labels)), bool)
+    if "safe_actions" in cohort:
+        safe = safe_mask(cohort, cohort.labels)[row]
+    return safe, kernel.embed(cohort.states(kernel.features)[row]) if kernel else safe[:, :0]
+
+
+def _numeric_columns(cohort: Cohort) -> list[str]:
     numeric = cohort.table.frame.select(pl.selectors.numeric() | pl.selectors.boolean())
     return sorted(c.name for c in numeric if c.name not in ROLES and is_usable(c).all())
 
 
-def _report(summary: dict[str, Any], observed: Bools) -> None:
+def _tell(summary: CompressSummary, observed: Bools) -> None:
     note(
-        f"{summary['n_trajectories']:,} training trajectories make {summary['n_visits']:,} visits "
-        f"to {summary['n_clusters']} clusters; {observed.sum()} of {observed.size} pairs of "
-        f"cluster and action were observed (summary action: {summary['rule']})."
+        f"{summary.n_trajectories:,} training trajectories make {summary.n_visits:,} visits "
+        f"to {summary.n_clusters} clusters; {observed.sum()} of {observed.size} pairs of "
+        f"cluster and action were observed (summary action: {summary.rule})."
     )
-    if summary["n_cut_off"]:
-        note(f"{summary['n_cut_off']:,} trajectories end in the state '{CUT_OFF}'.")
-    if summary["n_unknown_action"]:
-        note(f"{summary['n_unknown_action']:,} visits have an unknown action and are not counted.")
+    if summary.n_cut_off:
+        note(f"{summary.n_cut_off:,} trajectories end in the state '{CUT_OFF}'.")
+    if summary.n_unknown_action:
+        note(f"{summary.n_unknown_action:,} visits have an unknown action and are not counted.")
 
 
 def command(

@@ -1,7 +1,6 @@
 """Plan in the summary MDP, and turn a plan into advice."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,19 +8,22 @@ import numpy as np
 import typer
 from pydantic import Field
 
+from dpcli.artifacts.cohort import Prepared
+from dpcli.artifacts.mdp import Compressed
+from dpcli.artifacts.plan import OverrideCost, Planned, PlanSummary
 from dpcli.io import storage
-from dpcli.io.containers import Archive, provenance
+from dpcli.io.columns import Label
+from dpcli.io.containers import Archive
 from dpcli.io.toml import read_toml
 from dpcli.runtime.arrays import Floats, Ints
-from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.runtime.settings import Settings
 from dpcli.steps.options import Output
 from dpcli.steps.plan_advice import plan_adviser
-from dpcli.summary.model import USUAL_CARE, Model
+from dpcli.summary.model import USUAL_CARE
 from dpcli.summary.overrides import EndReward, Order, Override, Vocabulary, parse_overrides
 from dpcli.summary.planner import Problem, solve
-from dpcli.summary.steering import SummaryMdp, pose
+from dpcli.summary.steering import SummaryMdp
 from dpcli.summary.visits import CUT_OFF, START, Nodes
 
 
@@ -48,57 +50,44 @@ def plan(
 ) -> Archive:
     """Choose an action for each cluster, or defer. `overrides` is the parsed TOML document."""
     settings = settings or PlanSettings()
-    summary_mdp, vocabulary = _read_mdp(mdp), _vocabulary(mdp)
+    mdp.require("mdp")
+    record = Compressed.of(mdp)
+    summary_mdp = SummaryMdp.from_arrays(mdp.arrays, record.summary.gamma)
+    vocabulary = _vocabulary(record, summary_mdp.nodes, mdp.arrays["actions"].tolist())
     changes = parse_overrides(overrides or {}, vocabulary)
-    problem = pose(summary_mdp, changes, settings.min_patients)
+    problem = summary_mdp.problem(changes, settings.min_patients)
     choice = solve(problem, settings.confidence)
-    unsteered = pose(summary_mdp, _rewards(changes), settings.min_patients)
+    unsteered = summary_mdp.problem(_rewards(changes), settings.min_patients)
     usual, planned = unsteered.values(unsteered.fallback), problem.values(choice[0])
     values = {"usual_value": usual[0], "plan_value": planned[0]}
-    values |= _interval("gain", planned - usual)
+    values |= zip(("gain", "gain_lower", "gain_upper"), _interval(planned - usual), strict=True)
     arrays = {name: mdp.arrays[name] for name in COPIED} | {"usual_care": summary_mdp.usual_care}
     arrays |= {name: by_node[1:] for name, by_node in values.items()}
     arrays |= _by_action(summary_mdp, problem, choice[0])
     arrays |= _decisions(summary_mdp, choice, changes, arrays["eligible"])
-    is_mortality = bool(mdp.header.fitted.get("mortality"))
-    summary: dict[str, Any] = {name: float(by_node[START]) for name, by_node in values.items()}
-    summary |= settings.model_dump() | {
-        "n_advised": int((arrays["choice"] != USUAL_CARE).sum()),
-        "n_deferred": int((arrays["choice"] == USUAL_CARE).sum()),
-        "overrides": [_cost(summary_mdp, each, changes, choice[0], settings) for each in changes],
-        "end_rewards": _end_rewards(summary_mdp, changes),
-        "is_survival": is_mortality and summary_mdp.gamma == 1 and not _rewards(changes),
-    }
+    is_mortality = isinstance(record.source, Prepared) and bool(record.source.mortality)
+    summary = PlanSummary(
+        **{name: float(by_node[START]) for name, by_node in values.items()},
+        min_patients=settings.min_patients,
+        confidence=settings.confidence,
+        n_advised=int((arrays["choice"] != USUAL_CARE).sum()),
+        n_deferred=int((arrays["choice"] == USUAL_CARE).sum()),
+        overrides=[_cost(summary_mdp, each, changes, choice[0], settings) for each in changes],
+        end_rewards=_end_rewards(summary_mdp, changes),
+        is_survival=is_mortality and summary_mdp.gamma == 1 and not _rewards(changes),
+    )
     _show_clusters(arrays, vocabulary.clusters)
     _show_totals(arrays, summary)
-    origin = provenance("plan", settings, {"mdp": mdp}, step="plan", summary=summary)
-    return Archive(arrays, **origin)
+    return Planned(mdp=record, summary=summary).archive(arrays, settings, {"mdp": mdp})
 
 
-def _vocabulary(mdp: Archive) -> Vocabulary:
-    k = len(mdp.arrays["counts"])
-    names = mdp.header.fitted.get("clusters", {}).get("names", [])
+def _vocabulary(record: Compressed, nodes: Nodes, actions: list[Label]) -> Vocabulary:
+    names = record.clustered.clusters["names"] if record.clustered else []
     return Vocabulary(
-        clusters=names if len(names) == k else [""] * k,
-        actions=mdp.arrays["actions"].tolist(),
-        end_states=mdp.arrays["states"][k:].tolist(),
-        are_treatments=mdp.header.summary["compress"]["rule"] == "treatments",
-    )
-
-
-def _read_mdp(mdp: Archive) -> SummaryMdp:
-    mdp.require("mdp")
-    if "model_reward" not in mdp.arrays:
-        raise InputError(
-            "the summary MDP has no rewards to plan for; compress a table with a 'reward' column"
-        )
-    k = len(mdp.arrays["counts"])
-    return SummaryMdp(
-        model=Model(*(mdp.arrays[f"model_{field.name}"] for field in fields(Model))),
-        gamma=mdp.header.summary["compress"]["gamma"],
-        end_rewards=mdp.arrays["end_rewards"],
-        nodes=Nodes(k, mdp.arrays["states"][k:].tolist()),
-        usual_care=mdp.arrays["first_behavior"],
+        clusters=names if len(names) == nodes.n_clusters else [""] * nodes.n_clusters,
+        actions=actions,
+        end_states=nodes.end_states,
+        are_treatments=record.summary.rule == "treatments",
     )
 
 
@@ -113,13 +102,9 @@ def _end_rewards(mdp: SummaryMdp, overrides: Sequence[Override]) -> dict[str, fl
     return rewards | {names[each.end_state]: each.reward for each in _rewards(overrides)}
 
 
-def _interval(name: str, draws: Floats) -> dict[str, Floats]:
+def _interval(draws: Floats) -> tuple[Floats, Floats, Floats]:
     lower, upper = np.quantile(draws[1:], [0.025, 0.975], axis=0)
-    return {
-        name: draws[0],
-        f"{name}_lower": np.minimum(lower, draws[0]),
-        f"{name}_upper": np.maximum(upper, draws[0]),
-    }
+    return draws[0], np.minimum(lower, draws[0]), np.maximum(upper, draws[0])
 
 
 def _by_action(mdp: SummaryMdp, problem: Problem, choice: Ints) -> dict[str, np.ndarray]:
@@ -169,18 +154,17 @@ def _cost(
     overrides: Sequence[Override],
     choice: Ints,
     settings: PlanSettings,
-) -> dict[str, Any]:
+) -> OverrideCost:
     """Return the value per trajectory that planning without this one override would add.
 
     A changed end reward costs what the plan that it leads to loses by the unchanged reward.
     """
-    without = pose(mdp, [each for each in overrides if each != override], settings.min_patients)
+    without = mdp.problem([each for each in overrides if each != override], settings.min_patients)
     steered = without
     if isinstance(override, Order):
-        steered = pose(mdp, overrides, settings.min_patients)
+        steered = mdp.problem(overrides, settings.min_patients)
     cost = without.values(solve(without, settings.confidence)[0]) - steered.values(choice)
-    costs = _interval("cost", cost[:, START])
-    return {"text": override.text} | {name: float(value) for name, value in costs.items()}
+    return OverrideCost(override.text, *map(float, _interval(cost[:, START])))
 
 
 def _show_clusters(arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
@@ -206,25 +190,25 @@ def _show_clusters(arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
         note("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _show_totals(arrays: dict[str, np.ndarray], summary: dict[str, Any]) -> None:
-    note(f"The plan advises in {summary['n_advised']} of {len(arrays['choice'])} clusters.")
-    if summary["n_advised"]:
+def _show_totals(arrays: dict[str, np.ndarray], summary: PlanSummary) -> None:
+    note(f"The plan advises in {summary.n_advised} of {len(arrays['choice'])} clusters.")
+    if summary.n_advised:
         note(
-            f"In the summary MDP a trajectory is worth {summary['plan_value']:.3f} against "
-            f"{summary['usual_value']:.3f} under usual care. That is optimistic, and chance alone "
-            f"can pass for a clear gain in up to {1 - summary['confidence']:.0%} of clusters: "
+            f"In the summary MDP a trajectory is worth {summary.plan_value:.3f} against "
+            f"{summary.usual_value:.3f} under usual care. That is optimistic, and chance alone "
+            f"can pass for a clear gain in up to {1 - summary.confidence:.0%} of clusters: "
             "test the plan with `dpcli evaluate`."
         )
     for index in np.flatnonzero(arrays["forced"]):
-        if arrays["first_patients"][index, arrays["choice"][index]] < summary["min_patients"]:
+        if arrays["first_patients"][index, arrays["choice"][index]] < summary.min_patients:
             note(
                 f"The action forced in cluster {index + 1} was given to fewer than "
-                f"{summary['min_patients']} patients there, so its cost is a guess."
+                f"{summary.min_patients} patients there, so its cost is a guess."
             )
-    for each in summary["overrides"]:
+    for each in summary.overrides:
         note(
-            f"Override '{each['text']}' costs {each['cost']:.3f} per trajectory "
-            f"({each['cost_lower']:.3f} to {each['cost_upper']:.3f})."
+            f"Override '{each.text}' costs {each.cost:.3f} per trajectory "
+            f"({each.cost_lower:.3f} to {each.cost_upper:.3f})."
         )
 
 

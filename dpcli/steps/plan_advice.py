@@ -13,8 +13,8 @@ from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Ints
 from dpcli.runtime.errors import InputError
 from dpcli.steps.cluster import assign_clusters
-from dpcli.steps.compress import cluster_numbers
 from dpcli.steps.find_dps import safe_mask, training_precedents
+from dpcli.summary.compression import cluster_numbers
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, safe_sets
 

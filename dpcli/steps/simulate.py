@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 import typer
 
+from dpcli.artifacts.simulated import Simulated, SimulateSummary, Simulation
 from dpcli.io import storage
-from dpcli.io.containers import Table, provenance
+from dpcli.io.containers import Table
 from dpcli.runtime.progress import note
 from dpcli.simulators.settings import (
     MAX_TRAJECTORIES,
@@ -30,24 +31,21 @@ def simulate(settings: SimulateSettings) -> Table:
     log = log.with_columns(pl.col("trajectory_id") + settings.seed * MAX_TRAJECTORIES)
     discounted = log["reward"].to_numpy() * world.gamma ** log["step"].to_numpy()
     rows = world.export(log).drop([] if settings.propensity else "propensity", strict=False)
-    summary = {
-        "n_rows": len(rows),
-        "n_trajectories": settings.trajectories,
-        "n_cut_off": settings.trajectories - int(log["terminal"].sum()),
-        "gamma": world.gamma,
-        "mean_return": float(discounted.sum() / settings.trajectories),
-    }
+    summary = SimulateSummary(
+        n_rows=len(rows),
+        n_trajectories=settings.trajectories,
+        n_cut_off=settings.trajectories - int(log["terminal"].sum()),
+        gamma=world.gamma,
+        mean_return=float(discounted.sum() / settings.trajectories),
+    )
     note(
         f"Simulated {settings.trajectories:,} synthetic {settings.world} trajectories in "
-        f"{len(rows):,} rows; {summary['n_cut_off']:,} were cut off. "
-        f"Mean return {summary['mean_return']:.3f} at gamma {world.gamma:g}."
+        f"{len(rows):,} rows; {summary.n_cut_off:,} were cut off. "
+        f"Mean return {summary.mean_return:.3f} at gamma {world.gamma:g}."
     )
-    options = settings.model_dump(include=set(WorldSettings.model_fields))
-    fitted = {"simulation": {"world": settings.world, "options": options}}
-    return Table(
-        rows,
-        **provenance("table", settings, {}, step="simulate", summary=summary, fitted=fitted),
-    )
+    options = WorldSettings(**settings.model_dump(include=set(WorldSettings.model_fields)))
+    record = Simulated(summary=summary, simulation=Simulation(settings.world, options))
+    return record.table(rows, settings, {})
 
 
 WorldArgument = Annotated[

@@ -10,22 +10,24 @@ import polars as pl
 import typer
 from pydantic import Field
 
+from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.kernel import LearnedKernel
+from dpcli.artifacts.stored_policy import policy_adviser
+from dpcli.artifacts.sweep import SweepSummary, Swept, seed_means
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.atomic import PIPE, require_writable, write_bytes
-from dpcli.io.containers import Archive, Table, provenance
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.settings import KernelSettings
-from dpcli.kernel.similarity import Kernel
 from dpcli.policy.learning import Regressor
 from dpcli.preparation.settings import PrepareSettings
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.parallel import map_blocks
 from dpcli.runtime.progress import note, silenced, stage
 from dpcli.runtime.settings import FeatureSettings, flag
-from dpcli.simulators import hypotension
 from dpcli.simulators.settings import SampleSettings, SimulateSettings, WorldName, WorldSettings
-from dpcli.simulators.worlds import make_world
+from dpcli.simulators.worlds import ROLES, make_world
 from dpcli.steps.evaluate import EvaluateSettings, evaluate
 from dpcli.steps.evaluate_rows import COLUMNS, Row, simulated_row
 from dpcli.steps.find_dps import MIN_NEIGHBORS, SupportSettings, find_dps, training_precedents
@@ -33,7 +35,6 @@ from dpcli.steps.fit_q import Method, PolicySettings, RegressorName, fit_q, shar
 from dpcli.steps.learn_kernel import learn_kernel
 from dpcli.steps.options import Output
 from dpcli.steps.prepare import prepare
-from dpcli.steps.recommend import policy_adviser
 from dpcli.steps.simulate import simulate
 from dpcli.steps.true_value import true_value
 from dpcli.support.rule import choose_delta
@@ -130,19 +131,11 @@ def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None =
     frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema)
     _describe(frame, is_estimate=settings.simulator is None)
     inputs = {role: given for role, given in (("table", table), ("kernel", kernel)) if given}
-    summary = {"n_seeds": settings.seeds, "n_cells": len(frame) // settings.seeds}
-    return Table(frame, **provenance("sweep", settings, inputs, step="sweep", summary=summary))
-
-
-def seed_means(frame: pl.DataFrame) -> pl.DataFrame:
-    """Average a sweep over its seeds, with the extremes of the value beside its mean."""
-    axis = "delta" if frame["radius"].has_nulls() else "radius"
-    return frame.group_by(axis, "min_neighbors", "method", maintain_order=True).agg(
-        pl.col("share_decision_points", "share_unsupported", "usual_care_value").mean(),
-        pl.col("value", "value_lower", "value_upper").mean(),
-        least=pl.col("value").min(),
-        most=pl.col("value").max(),
-    )
+    return Swept(
+        source=source_of(table) if table else None,
+        similarity=LearnedKernel.of(kernel) if kernel else None,
+        summary=SweepSummary(settings.seeds, len(frame) // settings.seeds),
+    ).table(frame, settings, inputs)
 
 
 def _check(table: Table | None, settings: SweepSettings) -> None:
@@ -172,8 +165,8 @@ def _start(
     if table is None:
         options = _given(settings, SampleSettings) | {"world": settings.simulator, "seed": seed}
         table = simulate(SimulateSettings.model_validate(options))
-        if settings.simulator == "hypotension":
-            table = prepare(table, PrepareSettings(**hypotension.ROLES, test_share=0))
+        if settings.simulator in ROLES:
+            table = prepare(table, PrepareSettings(**ROLES[settings.simulator], test_share=0))
     if kernel is None:
         kernel = learn_kernel(table, KernelSettings(seed=seed, **_given(settings, FeatureSettings)))
     return _Trial(seed, table, kernel)
@@ -214,7 +207,7 @@ def _grids(trials: list[_Trial], settings: SweepSettings) -> list[Grid]:
 
 def _chosen_deltas(trial: _Trial, counts: list[int]) -> dict[int, float]:
     train = read_cohort(trial.table).train
-    precedents = training_precedents(train, Kernel.from_json(trial.kernel.arrays))
+    precedents = training_precedents(train, LearnedKernel.of(trial.kernel).kernel)
     return {n: choose_delta(precedents, n, np.random.default_rng(trial.seed)) for n in counts}
 
 

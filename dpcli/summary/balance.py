@@ -1,13 +1,14 @@
 """Comparing like with like inside a cluster, where the sicker patients get more treatment."""
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
 
 from dpcli.runtime.arrays import Floats
 
 LARGEST_Z = 3.0
 BALANCE_RIDGE = 1.0
 PROGNOSIS_RIDGE = 30.0  # in visits: a smaller cluster has its slopes more than halved
-MAX_STEPS = 50
 
 
 def standardised(points: Floats) -> Floats:
@@ -26,24 +27,14 @@ def balancing_weights(z: Floats) -> Floats:
     """
     ridge = BALANCE_RIDGE / len(z)
 
-    def loss(tilt: Floats) -> float:
-        return float(np.logaddexp.reduce(z @ tilt) + ridge * tilt @ tilt / 2)
+    def loss(tilt: Floats) -> tuple[float, Floats]:
+        gradient = softmax(z @ tilt) @ z + ridge * tilt
+        return logsumexp(z @ tilt) + ridge * tilt @ tilt / 2, gradient
 
     tilt = np.zeros(z.shape[1])
-    for _ in range(MAX_STEPS):
-        weights = np.exp(z @ tilt - (z @ tilt).max())
-        weights /= weights.sum()
-        mean = weights @ z
-        gradient = mean + ridge * tilt
-        hessian = (z.T * weights) @ z - np.outer(mean, mean) + ridge * np.eye(len(tilt))
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-9:
-            break
-        current = loss(tilt)
-        while loss(tilt - step) > current:
-            step /= 2
-        tilt -= step
-    return weights
+    if z.any():
+        tilt = minimize(loss, tilt, jac=True, method="L-BFGS-B", tol=1e-12).x
+    return softmax(z @ tilt)
 
 
 def prognosis(z: Floats, outcomes: Floats) -> Floats:

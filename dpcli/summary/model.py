@@ -36,7 +36,7 @@ class Model:
 
 
 @dataclass(frozen=True, eq=False)
-class Openings:
+class FirstRows:
     """The first row of each visit."""
 
     action: Ints  # (n_visits,): the summary action, or UNKNOWN_ACTION
@@ -57,7 +57,7 @@ class _Option:
 
 
 def estimate_model(
-    visits: Visits, openings: Openings, nodes: Nodes, *, gamma: float, n_resamples: int, rng: Rng
+    visits: Visits, first_rows: FirstRows, nodes: Nodes, gamma: float, n_resamples: int, rng: Rng
 ) -> Model:
     """Average what followed the visits under each option.
 
@@ -65,15 +65,15 @@ def estimate_model(
     drawing with replacement never leaves an observed option empty.
     """
     at_node = [np.flatnonzero(visits.node == node) for node in range(nodes.first_end)]
-    z = np.zeros(openings.points.shape)
+    z = np.zeros(first_rows.points.shape)
     for members in filter(len, at_node[1:]):
-        z[members] = standardised(openings.points[members])
-    options = list(_options(at_node, openings, z))
-    sequels = _sequels(visits, z, nodes, gamma)
+        z[members] = standardised(first_rows.points[members])
+    options = list(_options(at_node, first_rows, z))
+    results = _visit_results(visits, z, nodes, gamma)
     draws = np.ones((visits.patient.max() + 1, 1 + n_resamples))
     draws[:, 1:] = rng.exponential(size=(len(draws), n_resamples))
-    total = partial(_total, sequels, visits.patient, draws)
-    sums = np.empty((1 + n_resamples, len(options), sequels.shape[1]))
+    total = partial(_total, results, visits.patient, draws)
+    sums = np.empty((1 + n_resamples, len(options), results.shape[1]))
     for index, option in enumerate(options):
         sums[:, index] = total(option.given, option.weights)
         if not option.everywhere:  # the other visits keep usual care
@@ -95,14 +95,14 @@ def estimate_model(
     )
 
 
-def _options(at_node: Sequence[Ints], openings: Openings, z: Floats) -> Iterator[_Option]:
+def _options(at_node: Sequence[Ints], first_rows: FirstRows, z: Floats) -> Iterator[_Option]:
     for node, members in enumerate(at_node):
         yield _Option(node, USUAL_CARE, False, True, members, members, np.ones(len(members)))
     for node, members in enumerate(at_node[1:], 1):
-        actions, safe = openings.action[members], openings.safe[members]
+        actions, safe = first_rows.action[members], first_rows.safe[members]
         for action in np.unique(actions[actions != UNKNOWN_ACTION]):
             given = members[actions == action]
-            safely = given[openings.was_safe[given]]
+            safely = given[first_rows.was_safe[given]]
             always = len(safely) == len(given) and bool(safe[:, action].all())
             yield _Option(node, action, always, True, members, given, balancing_weights(z[given]))
             if len(safely) and not always:
@@ -112,12 +112,12 @@ def _options(at_node: Sequence[Ints], openings: Openings, z: Floats) -> Iterator
 
 
 def _total(
-    sequels: sparse.csr_array, patient: Ints, draws: Floats, members: Ints, weights: Floats
+    results: sparse.csr_array, patient: Ints, draws: Floats, members: Ints, weights: Floats
 ) -> Floats:
-    """Sum the weighted rows `members` of `sequels`, under each draw of the patients' weights."""
+    """Sum the weighted rows `members` of `results`, under each draw of the patients' weights."""
     entries = weights, (patient[members], members)
     grouping = sparse.csr_array(entries, shape=(len(draws), len(patient)))
-    return ((grouping @ sequels).T @ draws).T
+    return ((grouping @ results).T @ draws).T
 
 
 def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
@@ -125,7 +125,7 @@ def _patients(patient: Ints, weights: Floats) -> tuple[int, float]:
     return len(mass), float(mass.sum() ** 2 / (mass @ mass)) if len(mass) else 0.0
 
 
-def _sequels(visits: Visits, z: Floats, nodes: Nodes, gamma: float) -> sparse.csr_array:
+def _visit_results(visits: Visits, z: Floats, nodes: Nodes, gamma: float) -> sparse.csr_array:
     """Return a row per visit: 1, its reward, and its discount in the column of its next node."""
     discount = gamma**visits.elapsed
     following = sparse.eye_array(nodes.count, format="csr")[visits.next_node] * discount[:, None]

@@ -12,7 +12,7 @@ Z_95 = 1.959964
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Shares:
     """Shares sum to 1 over the last axis. An unobserved row has shares of 0, between 0 and 1."""
 
     counts: Ints
@@ -54,7 +54,7 @@ def describe_visits(
     return arrays | {"first_behavior": first.shares, "first_patients": first.patients}
 
 
-def _outcomes(index: tuple[Ints, ...], visits: Visits, end: Ints, shape: tuple[int, ...]) -> Tally:
+def _outcomes(index: tuple[Ints, ...], visits: Visits, end: Ints, shape: tuple[int, ...]) -> Shares:
     """Count how stays ended, each once, however often it came back."""
     key = np.ravel_multi_index((*index, visits.trajectory), (*shape[:-1], len(end)))
     once = np.unique(key, return_index=True)[1]
@@ -62,7 +62,7 @@ def _outcomes(index: tuple[Ints, ...], visits: Visits, end: Ints, shape: tuple[i
     return tally(index, visits.patient[once], shape)
 
 
-def tally(index: tuple[Ints, ...], patient: Ints, shape: tuple[int, ...]) -> Tally:
+def tally(index: tuple[Ints, ...], patient: Ints, shape: tuple[int, ...]) -> Shares:
     """Count events at `index`, with 95% Wilson intervals on an effective sample size.
 
     A patient's events are not independent. The effective size comes from the variance between
@@ -88,7 +88,7 @@ def tally(index: tuple[Ints, ...], patient: Ints, shape: tuple[int, ...]) -> Tal
         shares * (1 - shares) * n**2 / scatter.clip(min=1e-9), n**2 / squared_tries, n
     )
     lower, upper = _wilson(shares, effective)
-    return Tally(
+    return Shares(
         counts=counts.astype(np.int64),
         patients=np.bincount(cell, minlength=size).reshape(shape),
         shares=shares,

@@ -1,10 +1,14 @@
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
+from dpcli.artifacts.dps import DecisionPoints
 from dpcli.cohort.transitions import read_cohort
+from dpcli.io import storage
 from dpcli.io.containers import Header, Table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.errors import InputError
@@ -29,6 +33,17 @@ def arms(**survivors):
     """One decision, with each action's (survivors, deaths)."""
     alive = [(n, [(1, action, 1.0)], "alive") for action, (n, _) in survivors.items()]
     return log(*alive, *[(n, [(1, action, -1.0)], "dead") for action, (_, n) in survivors.items()])
+
+
+def alike_in_severity(frame):
+    """The frame as `find-dps` would leave it, with a kernel on `severity` alone."""
+    dps = DecisionPoints.of(
+        storage.read(Path(__file__).parents[1] / "fixtures/format-1/dps.parquet")
+    )
+    kernel = Kernel(["severity"], np.zeros(1), np.ones(1), np.ones(1))
+    features = replace(dps.similarity.features, names=["severity"])
+    similarity = replace(dps.similarity, source=None, features=features, kernel=kernel)
+    return replace(dps, source=None, similarity=similarity).table(frame, PlanSettings(), {})
 
 
 def choices(made):
@@ -184,8 +199,7 @@ def test_treating_the_sickest_of_a_cluster_does_not_look_harmful():
     treated, died = rng.random((2, 4000)) < 1 / (1 + np.exp(-severity))
     frame = pl.DataFrame({"severity": severity, "action": treated, "reward": 1.0 - 2 * died})
     frame = frame.with_columns(trajectory_id=np.arange(4000), cluster=1)
-    kernel = Kernel(["severity"], np.zeros(1), np.ones(1), np.ones(1))
-    table = Table(frame, header=Header(fitted={"kernel": kernel.to_json()}))
+    table = alike_in_severity(frame)
     assert choices(plan(compress(table, CompressSettings(balance=False)))) == [False]
     assert choices(plan(compress(table))) == [None]
 
@@ -262,7 +276,6 @@ def test_moving_a_mild_case_into_a_sicker_cluster_does_not_look_harmful():
             second.with_columns(cluster=2, action=True),
         ]
     )
-    kernel = Kernel(["severity"], np.zeros(1), np.ones(1), np.ones(1))
-    table = Table(frame, header=Header(fitted={"kernel": kernel.to_json()}))
+    table = alike_in_severity(frame)
     assert choices(plan(compress(table, CompressSettings(balance=False))))[0] is np.False_
     assert choices(plan(compress(table))) == [None, None]

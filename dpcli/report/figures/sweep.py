@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from dpcli.artifacts.sweep import seed_means
 from dpcli.io.containers import Table
 from dpcli.report.drawing import COLOURS, GREY, INK, house_style, new_figure, render
-from dpcli.steps.sweep import seed_means
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,7 @@ def sweep_plot(sweep: Table, file_format: str = "png") -> bytes:
     if means[across].n_unique() == 1:
         across, per_panel = per_panel, across
     panels = means.partition_by(per_panel, maintain_order=True)
-    is_estimate = sweep.header.settings["simulator"] is None
+    is_estimate = sweep.frame["estimator"][0] != "simulator"
     with house_style():
         figure = new_figure(5, max(6.5, 2 + 2.8 * len(panels)))
         top, bottom = figure.subplots(
