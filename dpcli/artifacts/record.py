@@ -3,11 +3,12 @@
 A record is a frozen dataclass. Its field `summary` is stored under the step's name in the header's
 `summary`. A field that holds another record is a parent, and is stored in the same way. Any other
 field is stored under its own name in `fitted`. A field that a later release adds needs a default,
-so that older files still open.
+so that older files still open. One with `metadata={"patient_level": True}` is left out of the
+kinds that can be shared.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from typing import Any, ClassVar, Self, get_args, get_type_hints
@@ -63,19 +64,35 @@ class Record:
             )
         return record
 
-    def table(self, frame: pl.DataFrame, settings: Settings, inputs: Inputs) -> Table:
-        """Return the artifact of this record. `inputs` are what it was made from, by role."""
-        return Table(frame, header=self._header(settings, inputs), origins=_origins(inputs))
+    def table(
+        self, frame: pl.DataFrame, settings: Settings, inputs: Inputs, rare: Iterable[str] = ()
+    ) -> Table:
+        """Return the artifact of this record. `inputs` are what it was made from, by role.
 
-    def archive(self, arrays: dict[str, np.ndarray], settings: Settings, inputs: Inputs) -> Archive:
-        return Archive(arrays, header=self._header(settings, inputs), origins=_origins(inputs))
+        `rare` names what it holds from too few patients, which makes it and its descendants
+        patient-level.
+        """
+        return Table(frame, header=self._header(settings, inputs, rare), origins=_origins(inputs))
 
-    def _header(self, settings: Settings, inputs: Inputs) -> Header:
+    def archive(
+        self,
+        arrays: dict[str, np.ndarray],
+        settings: Settings,
+        inputs: Inputs,
+        rare: Iterable[str] = (),
+    ) -> Archive:
+        return Archive(
+            arrays, header=self._header(settings, inputs, rare), origins=_origins(inputs)
+        )
+
+    def _header(self, settings: Settings, inputs: Inputs, rare: Iterable[str]) -> Header:
+        inherited = (artifact.header.patient_level_because for artifact in inputs.values())
         header = Header(
             kind=self.KIND,
             settings=settings.model_dump(mode="json"),
             seed=getattr(settings, "seed", None),
             inputs={role: digest(artifact) for role, artifact in inputs.items()},
+            patient_level_because=sorted(set(rare).union(*inherited)),
         )
         self._store(header)
         # Through JSON, so that a step behaves the same whether or not its input has been on disk.
@@ -83,7 +100,10 @@ class Record:
 
     def _store(self, header: Header) -> None:
         """Where two parents descend from the same step, the later field's version is kept."""
+        private = {f.name for f in fields(self) if f.metadata.get("patient_level")}
         for name, annotation in _annotations(type(self)).items():
+            if name in private and not KINDS[header.kind].patient_level:
+                continue
             if isinstance(value := getattr(self, name), Record):
                 value._store(header)
             elif value is not None and name == "summary":

@@ -164,7 +164,8 @@ def _boost(
     rng: Rng,
 ) -> tuple[list[Forest], list[Floats]]:
     """Add trees while loss falls on the rows after `n_train`. Arrays have a row per output."""
-    trees, values = [single_leaf()], [np.zeros((len(target), 1))]
+    trees = [single_leaf()]
+    values: list[Floats] = [np.zeros((len(target), 1))]
     if n_train == len(states) or not states.shape[1]:
         return trees, values
     least = _loss(_mean(scores)[:, n_train:], target[:, n_train:])
@@ -194,10 +195,9 @@ def _grow(binned: Binned, target: Floats, fitted: Floats, growth: Growth, rng: R
     if len(target) > 2 and growth.max_depth == DEPTHS[-1]:  # too faint a guide in small leaves
         by_choice = replace(growth, feature_share=0.3, level=0.0, choice=1.0)
         return grow_tree(binned, rows, np.zeros(len(rows)), given.argmax(0), by_choice, rng)
-    expected = fitted.take(rows, axis=1)
-    residual = given - expected
-    if len(target) > 1:  # Pearson's residuals, since the loss is keenest where an action is rare
-        residual /= np.sqrt(expected * (1 - expected) + 0.01)
+    residual = given - fitted.take(rows, axis=1)
+    if len(target) > 1:  # so that rare actions get trees too
+        residual /= np.sqrt(np.square(residual).mean(1, keepdims=True) + 1e-4)
     return grow_tree(binned, rows, rng.normal(size=len(target)) @ residual, None, growth, rng)
 
 

@@ -59,13 +59,14 @@ def fit_additive(
     """
     train, n_outputs = ~is_check, target.shape[1]
     n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE)
-    ranked = np.argsort(-_association(binned.codes[train], target[train]), kind="stable")
+    ranked = np.argsort(-association(binned.codes[train], target[train]), kind="stable")
     column, low, high = _segments(states[train][:: train.sum() // 10_000 + 1], ranked, n_curves)
     counts = np.bincount(site[train], minlength=n_sites)
     fitted_sites = np.argsort(-counts, kind="stable")[: MOST_SITES * (n_sites > 1)]
     shape = Additive(column, low, high, np.zeros(0), np.zeros(0))
     design = np.hstack([site[:, None] == fitted_sites, shape.terms(states)], dtype=np.float32)
-    slopes, intercept = np.zeros((design.shape[1], n_outputs)), target[train].mean(0)
+    slopes: Floats = np.zeros((design.shape[1], n_outputs))
+    intercept = target[train].mean(0)
     if n_outputs > 1:
         intercept = np.log(intercept + 0.5 / train.sum())
     if design.shape[1] and is_check.any() and np.ptp(target[train], axis=0).any():
@@ -85,9 +86,10 @@ def fit_additive(
     return Additive(column, low, high, coefficients, intercepts.astype(np.float32))
 
 
-def _association(codes: Ints, target: Floats) -> Floats:
+def association(codes: Ints, target: Floats) -> Floats:
     """Return each feature's chi-squared against the target in coarse bins, less chance's."""
-    codes, target = (rows[:: len(codes) // 20_000 + 1] for rows in (codes, target))
+    stride = len(codes) // 20_000 + 1
+    codes, target = codes[::stride], target[::stride]
     standard = ((target - target.mean(0)) / (target.std(0) + 0.01 * target.std() + 1e-12)).T
     found = np.zeros(codes.shape[1])
     for feature, column in enumerate(codes.T):
@@ -108,7 +110,7 @@ def _segments(states: Floats, ranked: Ints, n_curves: int) -> tuple[Ints, Floats
     for rank, feature in enumerate(ranked):
         knots = np.unique(quantiles[:, feature] if rank < n_curves else quantiles[[0, -1], feature])
         if len(knots) == 1:  # a rare flag
-            knots = np.unique(np.float32([states[:, feature].min(), states[:, feature].max()]))
+            knots = np.unique(np.quantile(states[:, feature], [0, 1]).astype(np.float32))
         terms += [(feature, *ends) for ends in pairwise(knots)]
     column, low, high = np.reshape(terms, (-1, 3)).T
     return column.astype(np.int32), low.astype(np.float32), high.astype(np.float32)
