@@ -1,12 +1,39 @@
 """What `find-dps` records."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from dpcli.artifacts.cohort import Source
 from dpcli.artifacts.kernel import LearnedKernel
 from dpcli.artifacts.record import Record
+from dpcli.cohort.features import Features
+from dpcli.cohort.transitions import Cohort
+from dpcli.kernel.similarity import Kernel
+from dpcli.support.marks import Marker, training_precedents
+from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupportSummary:
+    """Every row is a decision point, a consensus or unsupported; a patient may be in all three."""
+
+    delta: float
+    min_neighbors: int
+    fallback: str
+    delta_from_data: bool = False
+    own_precedents: bool = False  # false after --like: the precedents are in another table
+    n_rows: int = 0
+    n_patients: int = 0
+    n_precedent_patients: int = 0
+    n_decision_points: int = 0
+    n_consensus: int = 0
+    n_unsupported: int = 0
+    n_decision_point_patients: int = 0
+    n_consensus_patients: int = 0
+    n_unsupported_patients: int = 0
+    share_decision_points: float = 0.0
+    share_unsupported: float = 0.0
+    mean_safe_actions: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,5 +45,25 @@ class DecisionPoints(Record):
 
     similarity: LearnedKernel
     source: Source = None
-    summary: dict[str, Any]
+    summary: SupportSummary
     support: SupportRule
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.similarity.kernel
+
+    @property
+    def features(self) -> Features:
+        return self.similarity.features
+
+    def marks_like(self, other: "DecisionPoints") -> bool:
+        """Say whether the two have the same kernel and rule."""
+        return self.kernel.equals(other.kernel) and self.support == other.support
+
+    def precedents(self, table: Cohort) -> Precedents:
+        """Return the precedents, given the table that held them. Actions index `train.labels`."""
+        return training_precedents(table.train, self.kernel)
+
+    def marker(self, table: Cohort) -> Marker:
+        """Return what marks any cohort as `find-dps` would, given the table of precedents."""
+        return Marker(self.kernel, self.support, self.precedents(table))

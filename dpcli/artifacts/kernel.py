@@ -1,12 +1,32 @@
 """What `learn-kernel` records."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from dpcli.artifacts.cohort import Source
 from dpcli.artifacts.record import Record
 from dpcli.cohort.features import Features
 from dpcli.kernel.similarity import Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSummary:
+    """The scores are on held-out rows, and None where there was nothing to learn."""
+
+    weights: dict[str, float] = field(default_factory=dict)  # each feature's influence
+    network: bool = False
+    n_candidates: int = 0
+    screening: dict[str, float] = field(default_factory=dict)  # each candidate's importance
+    n_rows: int = 0
+    n_held_out_rows: int = 0
+    n_held_out_patients: int = 0
+    n_unknown_action: int = 0
+    n_steps: int = 0
+    converged: bool = True
+    accuracy: float | None = None
+    log_loss: float | None = None
+    auc: float | None = None
+    baseline_accuracy: float | None = None  # of a model that ignores the state
+    baseline_log_loss: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -17,6 +37,6 @@ class LearnedKernel(Record):
     STEP = "learn_kernel"
 
     source: Source = None
-    summary: dict[str, Any]
+    summary: KernelSummary
     features: Features
     kernel: Kernel

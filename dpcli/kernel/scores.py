@@ -1,33 +1,35 @@
 """How well predicted probabilities match the logged actions."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.runtime.arrays import Floats, Ints
 
 
-def action_scores(log_probability: Floats, action: Ints) -> dict[str, float | None]:
-    """Return accuracy, log-loss and AUC from (n_rows, n_actions) log probabilities.
+@dataclass(frozen=True)
+class Scores:
+    accuracy: float
+    log_loss: float
+    auc: float | None  # None where the rows hold a single action
 
-    The AUC is one action against the rest, weighted by each action's rows. It is None where the
-    rows hold a single action.
+
+def action_scores(log_probability: Floats, action: Ints) -> Scores:
+    """Score (n_rows, n_actions) log probabilities.
+
+    The AUC is one action against the rest, weighted by each action's rows.
     """
-    seen, n_rows = np.unique(action, return_counts=True)
-    auc = None
+    from sklearn.metrics import roc_auc_score
+
+    seen, auc = np.unique(action), None
     if len(seen) > 1:
-        each = [_auc(log_probability[:, code], action == code) for code in seen]
-        auc = float(np.average(each, weights=n_rows))
-    return {
-        "accuracy": float(np.mean(log_probability.argmax(1) == action)),
-        "log_loss": abs(float(log_probability[np.arange(len(action)), action].mean(dtype=float))),
-        "auc": auc,
-    }
-
-
-def _auc(score: Floats, positive: Bools) -> float:
-    """The chance that a positive row outscores a negative one, a tie counting half."""
-    negatives = np.sort(score[~positive])
-    below, up_to = (np.searchsorted(negatives, score[positive], side) for side in ("left", "right"))
-    return float((below + up_to).mean() / 2 / len(negatives))
+        taken = action[:, None] == seen
+        auc = float(roc_auc_score(taken, log_probability[:, seen], average="weighted"))
+    return Scores(
+        accuracy=float(np.mean(log_probability.argmax(1) == action)),
+        log_loss=abs(float(log_probability[np.arange(len(action)), action].mean(dtype=float))),
+        auc=auc,
+    )
 
 
 def action_shares(action: Ints, n_actions: int) -> Floats:

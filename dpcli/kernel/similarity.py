@@ -62,6 +62,9 @@ class Kernel:
             jacobian = jacobian @ matrix * (1 - block**2)[:, None]
         return np.sqrt((jacobian**2).sum(2).mean(0))
 
+    def equals(self, other: "Kernel") -> bool:
+        return self.to_json() == other.to_json()
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {
             "features": np.array(self.features, str),

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch.optim.adam import adam
 
 from dpcli.kernel.machine import Machine, starting_weights
 from dpcli.kernel.scores import action_shares, design_effect, share_between
@@ -21,6 +22,7 @@ PILOT_STEPS, STEPS_PER_CHECK = 100, 50
 PATIENCE, LEAST_GAIN = 5, 3e-4  # stop when this many checks together gain less than this
 AVERAGING = 0.04  # the newest step's share in the running average of the parameters
 RIDGE = 0.05
+ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 SMALL_WEIGHT = 0.05  # the sparsity penalty is L1 below this, and logarithmic above
 
 
@@ -131,17 +133,17 @@ def _one_thread() -> Iterator[None]:
 def _descend(loss: Callable[[Tensor], Tensor], start: Tensor, rate: float) -> Iterator[Tensor]:
     """Run Adam, and yield a running average of its steps, which cancels mini-batch noise.
 
-    Building a `torch.optim` optimiser imports torch's compiler, which takes as long as training.
+    The class `torch.optim.Adam` imports torch's compiler, which costs a second; the function
+    behind it does not.
     """
     flat, average = start.clone().requires_grad_(), start.clone()
     mean, square = torch.zeros_like(start), torch.zeros_like(start)
+    n_taken = start.new_zeros(())
+    update = partial(adam, lr=rate, fused=True, amsgrad=False, maximize=False, **ADAM)
     for step in count(1):
         (gradient,) = torch.autograd.grad(loss(flat), flat)
         with torch.no_grad():
-            mean.lerp_(gradient, 0.1)
-            square.lerp_(gradient.square(), 0.001)
-            size = rate * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
-            flat.addcdiv_(mean, square.sqrt().add_(1e-8), value=-size)
+            update([flat], [gradient], [mean], [square], [], [n_taken])
             average.lerp_(flat, max(AVERAGING, 1 / step))
         yield average
 

@@ -1,6 +1,6 @@
 """Group the decision points into a few clusters that a clinician can recognise."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +9,13 @@ import polars as pl
 import typer
 from threadpoolctl import threadpool_limits
 
-from dpcli.cohort.features import Features
+from dpcli.artifacts.clusters import Clustered, ClusterSummary
+from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.dps import DecisionPoints, SupportSummary
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import require_complete, require_numbers
-from dpcli.io.containers import Archive, Header, Table, provenance
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel
 from dpcli.preparation.assembly import FIRST_STEP
@@ -21,7 +23,7 @@ from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.steps.options import Output, TableArgument
-from dpcli.summary.descriptions import describe
+from dpcli.summary.descriptions import Description, describe
 from dpcli.summary.edits import apply_edits
 from dpcli.summary.partition import NO_CLUSTERS, Partition, likely_merges
 from dpcli.summary.settings import ClusterSettings
@@ -40,16 +42,15 @@ def cluster(
     if like is not None:
         return _cluster_like(cohort, like, settings)
     is_decision_point = _decision_points(cohort)
-    if "kernel" not in dps.header.fitted:
-        raise InputError("the table carries no kernel; give `cluster` the output of `find-dps`")
-    kernel = Kernel.from_json(dps.header.fitted["kernel"])
+    marked = DecisionPoints.of(dps)
+    kernel = marked.kernel
     states = cohort.states(kernel.features)[: len(cohort)]
     points, train = kernel.embed(states[is_decision_point]), cohort.is_train[is_decision_point]
     patient = cohort.trajectories.patient[is_decision_point][train]
     only_edits = dps.header.kind == "clusters" and settings.has_edits and not settings.asks_for_fit
     if only_edits:
-        partition = Partition.from_json(dps.header.fitted["clusters"])
-        fit = dps.header.summary["cluster"]
+        earlier = Clustered.of(dps)
+        partition, fit = earlier.clusters, earlier.summary
     else:
         partition, fit = _fit(points[train], patient, settings)
     centre = partition.nearest(points)
@@ -57,13 +58,15 @@ def cluster(
     partition = apply_edits(partition, centre[train], key, settings, numbered=only_edits)
     label = np.zeros(len(cohort), int)
     label[is_decision_point] = partition.numbers[centre]
-    descriptions = _describe(cohort, states, kernel.features, label, settings.seed)
-    fitted = partition.to_json() | {"descriptions": descriptions}
+    partition = replace(
+        partition, descriptions=_describe(cohort, states, marked, label, settings.seed)
+    )
     trained = label[is_decision_point][train]
-    summary = fit | _sizes(trained, patient, len(partition))
-    summary["suggested_merges"] = likely_merges(points[train], trained)
-    _report(fitted, summary)
-    return _with_clusters(cohort, label, settings, {"dps": dps}, fitted, summary)
+    merges = [list(pair) for pair in likely_merges(points[train], trained)]
+    summary = replace(_sized(fit, trained, patient, len(partition)), suggested_merges=merges)
+    _report(partition, summary)
+    record = Clustered(dps=marked, summary=summary, clusters=partition)
+    return record.table(_with_clusters(cohort, label), settings, {"dps": dps})
 
 
 def assign_clusters(cohort: Cohort, is_decision_point: Bools, fitted: dict[str, Any]) -> Ints:
@@ -77,27 +80,35 @@ def assign_clusters(cohort: Cohort, is_decision_point: Bools, fitted: dict[str, 
 
 def _cluster_like(cohort: Cohort, like: Table | Archive, settings: ClusterSettings) -> Table:
     like.require("clusters", "mdp", "plan")
-    fitted = like.header.fitted
     if settings.has_edits or settings.asks_for_fit:
         raise InputError("--like applies clusters as they are; fit or edit them on their own table")
-    if not fitted.get("clusters"):
+    if (stored := Clustered.carried_by(like)) is None:
         raise InputError("the file given to --like holds no clusters fitted by `dpcli cluster`")
     is_decision_point = _decision_points(cohort)
-    if cohort.table.header.fitted.get("kernel", fitted["kernel"]) != fitted["kernel"]:
+    marked = DecisionPoints.carried_by(cohort.table) or _lent(stored.dps, cohort)
+    if not marked.kernel.equals(stored.dps.kernel):
         raise InputError(
             "the table's decision points come from another kernel than the clusters do; "
             "find them with `dpcli find-dps --like` and the clustered table"
         )
-    Features.from_json(fitted["features"]).check(cohort)
-    label = assign_clusters(cohort, is_decision_point, fitted)
-    sizes = _sizes(label, cohort.trajectories.patient, len(fitted["clusters"]["names"]))
-    summary = like.header.summary["cluster"] | sizes
-    summary["n_decision_points"] = int(is_decision_point.sum())
-    note(f"Assigned {np.count_nonzero(label):,} of {len(label):,} rows to {sizes['k']} clusters.")
-    # What was counted on the other table must not pass for this one's.
-    lent = Header(fitted={key: fitted[key] for key in ("features", "kernel")})
-    inputs = {"like": replace(like, header=lent, digest=storage.digest(like)), "dps": cohort.table}
-    return _with_clusters(cohort, label, settings, inputs, fitted["clusters"], summary)
+    stored.dps.features.check(cohort)
+    label = stored.assign(cohort, is_decision_point)
+    summary = _sized(stored.summary, label, cohort.trajectories.patient, len(stored.clusters))
+    summary = replace(summary, n_decision_points=int(is_decision_point.sum()))
+    note(f"Assigned {np.count_nonzero(label):,} of {len(label):,} rows to {summary.k} clusters.")
+    record = replace(stored, dps=marked, summary=summary)
+    inputs = {"like": like, "dps": cohort.table}
+    return record.table(_with_clusters(cohort, label), settings, inputs)
+
+
+def _lent(dps: DecisionPoints, cohort: Cohort) -> DecisionPoints:
+    """For a table that has lost its header. What was counted on another must not pass for its."""
+    return replace(
+        dps,
+        similarity=replace(dps.similarity, source=None),
+        source=source_of(cohort.table),
+        summary=SupportSummary(**vars(dps.support)),
+    )
 
 
 def _decision_points(cohort: Cohort) -> Bools:
@@ -108,23 +119,24 @@ def _decision_points(cohort: Cohort) -> Bools:
 
 
 def _describe(
-    cohort: Cohort, states: Floats, names: list[str], label: Ints, seed: int
-) -> list[dict[str, Any]]:
+    cohort: Cohort, states: Floats, marked: DecisionPoints, label: Ints, seed: int
+) -> list[Description]:
+    names = marked.kernel.features
     # A first row may hold imputed values alone, and then that is what describes it.
-    if FIRST_STEP in cohort.table.header.fitted["features"]["names"]:
+    if FIRST_STEP in marked.features.names:
         states = np.c_[cohort.states([FIRST_STEP])[: len(cohort)], states]
         names = [FIRST_STEP, *names]
     train, rng = cohort.is_train, np.random.default_rng(seed)
-    return [asdict(each) for each in describe(states[train], names, label[train], rng)]
+    return describe(states[train], names, label[train], rng)
 
 
 def _fit(
     points: Floats, patient: Ints, settings: ClusterSettings
-) -> tuple[Partition, dict[str, Any]]:
+) -> tuple[Partition, ClusterSummary]:
     from dpcli.summary import kmeans  # scikit-learn is slow to import, and only fitting needs it
 
     if not len(points):
-        return NO_CLUSTERS, {"fitted_k": 0, "stability": None, "kernel_scale": None, "sweep": []}
+        return NO_CLUSTERS, ClusterSummary()
     rng = np.random.default_rng(settings.seed)
     sample = points[rng.permutation(len(points))[: settings.sample]]
     distinct, repeats = np.unique(sample, axis=0, return_counts=True)
@@ -140,12 +152,10 @@ def _fit(
         note(f"Only {len(distinct)} distinct decision points exist, too few for {k} clusters.")
         k = len(distinct)
     quality, centres = fits[k]
-    return Partition(space, centres, np.arange(1, k + 1), [""] * k), {
-        "fitted_k": k,
-        "stability": quality.stability,
-        "kernel_scale": scale,
-        "sweep": [asdict(each) for each in qualities],
-    }
+    fit = ClusterSummary(
+        fitted_k=k, stability=quality.stability, kernel_scale=scale, sweep=qualities
+    )
+    return Partition(space, centres, np.arange(1, k + 1), [""] * k), fit
 
 
 def _order_key(cohort: Cohort, name: str | None, is_decision_point: Bools) -> Floats | None:
@@ -156,45 +166,36 @@ def _order_key(cohort: Cohort, name: str | None, is_decision_point: Bools) -> Fl
     return column.cast(pl.Float64).to_numpy()
 
 
-def _sizes(label: Ints, patient: Ints, k: int) -> dict[str, Any]:
-    return {
-        "k": k,
-        "n_decision_points": len(label),
-        "rows": np.bincount(label, minlength=k + 1)[1:].tolist(),
-        "patients": [len(np.unique(patient[label == number])) for number in range(1, k + 1)],
-    }
-
-
-def _with_clusters(
-    cohort: Cohort,
-    label: Ints,
-    settings: ClusterSettings,
-    inputs: dict[str, Any],
-    fitted: dict[str, Any],
-    summary: dict[str, Any],
-) -> Table:
-    column = cohort.in_table_order(pl.Series("cluster", label, pl.Int32))
-    origin = provenance(
-        "clusters", settings, inputs, step="cluster", summary=summary, fitted={"clusters": fitted}
+def _sized(fit: ClusterSummary, label: Ints, patient: Ints, k: int) -> ClusterSummary:
+    return replace(
+        fit,
+        k=k,
+        n_decision_points=len(label),
+        rows=np.bincount(label, minlength=k + 1)[1:].tolist(),
+        patients=[len(np.unique(patient[label == number])) for number in range(1, k + 1)],
     )
-    return Table(cohort.table.frame.with_columns(column), **origin)
 
 
-def _report(fitted: dict[str, Any], summary: dict[str, Any]) -> None:
-    if not summary["n_decision_points"]:
+def _with_clusters(cohort: Cohort, label: Ints) -> pl.DataFrame:
+    column = cohort.in_table_order(pl.Series("cluster", label, pl.Int32))
+    return cohort.table.frame.with_columns(column)
+
+
+def _report(partition: Partition, summary: ClusterSummary) -> None:
+    if not summary.n_decision_points:
         note("The training rows hold no decision point, so there are no clusters.")
         return
     note(
-        f"{summary['k']} clusters of {summary['n_decision_points']:,} training decision points "
-        f"(agreement between seeds {summary['stability']:.2f}, where 1 is identical)."
+        f"{summary.k} clusters of {summary.n_decision_points:,} training decision points "
+        f"(agreement between seeds {summary.stability:.2f}, where 1 is identical)."
     )
-    for index, (name, rule) in enumerate(zip(fitted["names"], fitted["descriptions"], strict=True)):
+    for index, (name, rule) in enumerate(zip(partition.names, partition.descriptions, strict=True)):
         note(
-            f"{index + 1:>4}  {name + ': ' if name else ''}{rule['text']} "
-            f"({summary['patients'][index]:,} patients; rule's precision {rule['precision']:.0%}, "
-            f"recall {rule['recall']:.0%})"
+            f"{index + 1:>4}  {name + ': ' if name else ''}{rule.text} "
+            f"({summary.patients[index]:,} patients; rule's precision {rule.precision:.0%}, "
+            f"recall {rule.recall:.0%})"
         )
-    if merges := summary["suggested_merges"]:
+    if merges := summary.suggested_merges:
         note("Hard to tell apart; consider " + " or ".join(f"--merge {a},{b}" for a, b in merges))
 
 

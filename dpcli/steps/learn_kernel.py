@@ -1,14 +1,15 @@
 """`learn-kernel`: learn which states clinicians treat alike."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.kernel import KernelSummary, LearnedKernel
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
-from dpcli.io.containers import Archive, Table, provenance
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.scores import action_scores, action_shares
@@ -47,18 +48,18 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
     chosen = [name for name in names if name not in list(importance)[settings.max_features :]]
     kernel, results = _fit(train, chosen, rows, held_out, settings, rng)
     influence = kernel.influence(_states(train, chosen, _sample(rows, MOST_INFLUENCE_ROWS, rng)))
-    summary = results | {
-        "n_candidates": len(names),
-        "screening": importance,
-        "weights": dict(zip(chosen, influence.tolist(), strict=True)),
-        "network": bool(kernel.layers),
-    }
-    _describe(summary)
-    fitted = {"features": features.to_json(), "kernel": kernel.to_json()}
-    record = provenance(
-        "kernel", settings, {"table": table}, step="learn_kernel", summary=summary, fitted=fitted
+    summary = replace(
+        results,
+        n_candidates=len(names),
+        screening=importance,
+        weights=dict(zip(chosen, influence.tolist(), strict=True)),
+        network=bool(kernel.layers),
     )
-    return Archive(kernel.to_arrays(), **record)
+    _describe(summary)
+    record = LearnedKernel(
+        source=source_of(table), summary=summary, features=features, kernel=kernel
+    )
+    return record.archive(kernel.to_arrays(), settings, {"table": table})
 
 
 def choose_rows(train: Cohort, rng: Rng) -> tuple[Ints, Bools]:
@@ -119,7 +120,7 @@ def _fit(
     held_out: Bools,
     settings: KernelSettings,
     rng: Rng,
-) -> tuple[Kernel, dict[str, Any]]:
+) -> tuple[Kernel, KernelSummary]:
     from dpcli.kernel.training import Examples, train
 
     states, action = _states(cohort, names, rows), cohort.trajectories.action[rows]
@@ -128,51 +129,54 @@ def _fit(
     varies, n_actions = standard.any(0), cohort.trajectories.n_actions
     kernel = Kernel(names, center, scale, varies / np.sqrt(2 * len(names)))
     patient = cohort.trajectories.patient[rows]
-    results: dict[str, Any] = {
-        "n_rows": int((~held_out).sum()),
-        "n_held_out_rows": int(held_out.sum()),
-        "n_held_out_patients": len(np.setdiff1d(patient[held_out], patient[~held_out])),
-        "n_unknown_action": int((cohort.trajectories.action < 0).sum()),
-        "n_steps": 0,
-        "converged": True,
-    } | dict.fromkeys(["accuracy", "log_loss", "auc", "baseline_accuracy", "baseline_log_loss"])
+    results = KernelSummary(
+        n_rows=int((~held_out).sum()),
+        n_held_out_rows=int(held_out.sum()),
+        n_held_out_patients=len(np.setdiff1d(patient[held_out], patient[~held_out])),
+        n_unknown_action=int((cohort.trajectories.action < 0).sum()),
+    )
     if n_actions == 1 or not varies.any():
         return kernel, results
     examples = Examples(standard, action, _groups(cohort, rows), held_out, n_actions)
     model = train(examples, settings, rng)
     usual = np.log(action_shares(action[~held_out], n_actions))
     baseline = action_scores(np.tile(usual, (held_out.sum(), 1)), action[held_out])
-    results |= action_scores(model.held_out_log_probability, action[held_out])
-    results |= {f"baseline_{name}": baseline[name] for name in ("accuracy", "log_loss")}
-    results |= {"n_steps": model.n_steps, "converged": model.converged}
+    results = replace(
+        results,
+        **vars(action_scores(model.held_out_log_probability, action[held_out])),
+        baseline_accuracy=baseline.accuracy,
+        baseline_log_loss=baseline.log_loss,
+        n_steps=model.n_steps,
+        converged=model.converged,
+    )
     return replace(kernel, weights=model.weights * varies, layers=model.layers), results
 
 
-def _describe(summary: dict[str, Any]) -> None:
-    weights = sorted(summary["weights"].items(), key=lambda item: -item[1])
-    if summary["screening"]:
-        note(f"Screening kept {len(weights)} of {summary['n_candidates']} features.")
-    if summary["n_unknown_action"]:
-        note(f"Left out {summary['n_unknown_action']:,} rows whose action is unknown.")
-    if not summary["n_steps"]:
+def _describe(summary: KernelSummary) -> None:
+    weights = sorted(summary.weights.items(), key=lambda item: -item[1])
+    if summary.screening:
+        note(f"Screening kept {len(weights)} of {summary.n_candidates} features.")
+    if summary.n_unknown_action:
+        note(f"Left out {summary.n_unknown_action:,} rows whose action is unknown.")
+    if summary.log_loss is None or summary.baseline_log_loss is None:
         note("The action or every feature is constant, so the weights are equal, not learned.")
         return
     note("Weights: " + ", ".join(f"{name} {weight:.2g}" for name, weight in weights) + ".")
-    n_patients = summary["n_held_out_patients"]
+    n_patients = summary.n_held_out_patients
     whose = f" of {n_patients:,} patients" if n_patients > 1 else ""
-    auc = "undefined" if summary["auc"] is None else f"{summary['auc']:.3f}"
+    auc = "undefined" if summary.auc is None else f"{summary.auc:.3f}"
     note(
-        f"On {summary['n_held_out_rows']:,} held-out rows{whose}: accuracy "
-        f"{summary['accuracy']:.3f}, log-loss {summary['log_loss']:.3f}, AUC {auc} (ignoring the "
-        f"state: accuracy {summary['baseline_accuracy']:.3f}, "
-        f"log-loss {summary['baseline_log_loss']:.3f})."
+        f"On {summary.n_held_out_rows:,} held-out rows{whose}: accuracy "
+        f"{summary.accuracy:.3f}, log-loss {summary.log_loss:.3f}, AUC {auc} (ignoring the "
+        f"state: accuracy {summary.baseline_accuracy:.3f}, "
+        f"log-loss {summary.baseline_log_loss:.3f})."
     )
-    if summary["log_loss"] > 0.99 * summary["baseline_log_loss"]:
+    if summary.log_loss > 0.99 * summary.baseline_log_loss:
         note("The features barely predict the action, so the weights say little.")
     if n_patients < FEW_HELD_OUT_PATIENTS:
         note("With so few patients, the weights and scores can change a lot with --seed.")
-    if not summary["converged"]:
-        note(f"Training was still improving after {summary['n_steps']:,} --training-steps.")
+    if not summary.converged:
+        note(f"Training was still improving after {summary.n_steps:,} --training-steps.")
 
 
 def command(table: TableArgument, output: Output, settings: KernelSettings) -> None:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.runtime.arrays import Floats, Ints, Rng
 from dpcli.runtime.parallel import map_blocks
+from dpcli.summary.partition import Quality
 
 DEFAULT_SWEEP = (*range(2, 13), 14, 17, 20)
 N_RANDOM_FEATURES = 500
@@ -23,18 +24,6 @@ CLEAR_SILHOUETTE = 0.5
 STRONG_SILHOUETTE = 0.7  # asked of two clusters, which any one flag gives
 STABLE = 0.6
 PATIENTS_PER_CLUSTER = 100
-
-
-@dataclass(frozen=True)
-class Quality:
-    """Means and standard deviations over the trials at one K."""
-
-    k: int
-    error: float  # mean squared distance to the centre, in kernel space
-    error_sd: float
-    silhouette: float
-    silhouette_sd: float
-    stability: float  # mean adjusted Rand index between two trials
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Fitted clusters: assigning points to them, and editing them without a new fit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,23 @@ import numpy as np
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.parallel import map_blocks
+from dpcli.summary.descriptions import Description
 
 BLOCK_ROWS = 4096
 MERGE_SEPARATION = 2.0
 MAX_SUGGESTIONS = 3
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Means and standard deviations over the trials at one K."""
+
+    k: int
+    error: float  # mean squared distance to the centre, in kernel space
+    error_sd: float
+    silhouette: float
+    silhouette_sd: float
+    stability: float  # mean adjusted Rand index between two trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +36,7 @@ class Partition:
     centres: Floats  # (n_centres, n_features of the space)
     numbers: Ints  # each centre's cluster: shared after a merge, 0 after a drop
     names: list[str]  # per cluster; empty where it has none
+    descriptions: list[Description] = field(default_factory=list)  # per cluster
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,6 +69,7 @@ class Partition:
             "centres": [_single(row) for row in self.centres],
             "numbers": self.numbers.tolist(),
             "names": self.names,
+            "descriptions": [asdict(each) for each in self.descriptions],
         }
 
     @classmethod
@@ -63,7 +78,9 @@ class Partition:
             np.array(stored[name], np.float32) for name in ("frequencies", "phases", "centres")
         )
         numbers = np.array(stored["numbers"], int)
-        return cls(RandomFeatures(frequencies, phases), centres, numbers, list(stored["names"]))
+        descriptions = [Description(**each) for each in stored["descriptions"]]
+        space = RandomFeatures(frequencies, phases)
+        return cls(space, centres, numbers, list(stored["names"]), descriptions)
 
 
 NO_CLUSTERS = Partition(

@@ -1,7 +1,7 @@
 """Algorithm 2 of the thesis: the actions with enough precedent are safe."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,14 +18,9 @@ LARGEST_RADIUS = 700.0  # exp(-700) is still a float, and a δ of 0 would mean n
 
 @dataclass(frozen=True)
 class SupportRule:
-    """Stored under `fitted["support"]`."""
-
     delta: float
     min_neighbors: int
     fallback: str = "nearest"  # or "all": the safe set of a state where no action has support
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SupportRule":

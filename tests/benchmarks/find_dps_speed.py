@@ -21,7 +21,8 @@ from timing import time_call, time_dpcli
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel, squared_radius
-from dpcli.steps.find_dps import safe_mask, training_precedents
+from dpcli.support.columns import safe_mask
+from dpcli.support.marks import training_precedents
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, choose_delta, safe_sets
 

@@ -9,7 +9,7 @@ def test_scores_match_scikit_learn_with_ties():
     rng = np.random.default_rng(0)
     probability = rng.dirichlet(np.ones(3), 6)[rng.integers(6, size=200)]
     action = rng.choice(3, 200, p=[0.7, 0.2, 0.1])
-    assert action_scores(np.log(probability), action) == pytest.approx(
+    assert vars(action_scores(np.log(probability), action)) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(action, probability.argmax(1)),
             "log_loss": metrics.log_loss(action, probability),
@@ -21,7 +21,7 @@ def test_scores_match_scikit_learn_with_ties():
 
 
 def test_a_single_action_has_no_auc():
-    assert action_scores(np.log([[0.5, 0.5]]), np.array([1]))["auc"] is None
+    assert action_scores(np.log([[0.5, 0.5]]), np.array([1])).auc is None
 
 
 def test_rows_that_err_alike_count_as_one():

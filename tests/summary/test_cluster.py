@@ -2,10 +2,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dpcli.artifacts.dps import DecisionPoints, SupportSummary
+from dpcli.artifacts.kernel import KernelSummary, LearnedKernel
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
-from dpcli.io.containers import Header, Table
+from dpcli.io.containers import Table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.parallel import workers
@@ -14,6 +16,7 @@ from dpcli.steps.cluster import cluster
 from dpcli.summary.descriptions import describe
 from dpcli.summary.partition import likely_merges
 from dpcli.summary.settings import ClusterSettings
+from dpcli.support.rule import SupportRule
 
 CENTRES = np.array([[50, 6.0], [60, 1.5], [75, 5.0], [90, 2.0]])
 
@@ -31,8 +34,13 @@ def decision_points(n_rows=600, seed=0, weight=1.0):
     )
     kernel = Kernel(["map", "lactate"], np.zeros(2), np.array([15.0, 2.0]), np.full(2, weight))
     features = choose_features(read_cohort(Table(frame)), FeatureSettings())
-    fitted = {"kernel": kernel.to_json(), "features": features.to_json()}
-    return Table(frame, header=Header(kind="dps", fitted=fitted))
+    rule = SupportRule(0.5, 5)
+    record = DecisionPoints(
+        similarity=LearnedKernel(summary=KernelSummary(), features=features, kernel=kernel),
+        summary=SupportSummary(**vars(rule)),
+        support=rule,
+    )
+    return record.table(frame, FeatureSettings(), {})
 
 
 def numbering(table):

@@ -12,9 +12,10 @@ from dpcli.io.containers import Header, Table
 from dpcli.kernel.settings import KernelSettings
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.parallel import workers
-from dpcli.steps.find_dps import SupportSettings, find_dps, find_dps_like, safe_mask
+from dpcli.steps.find_dps import SupportSettings, find_dps, find_dps_like
 from dpcli.steps.fit_q import PolicySettings, fit_q
 from dpcli.steps.learn_kernel import learn_kernel
+from dpcli.support.columns import safe_mask
 
 DEFAULTS = SupportSettings()
 ADDED = ["safe_actions", "is_decision_point", "is_supported"]
