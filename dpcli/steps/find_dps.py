@@ -62,6 +62,7 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
     learned = replace(LearnedKernel.of(kernel), kernel=Kernel.from_json(kernel.arrays))
     if kernel.header.inputs.get("table") != storage.digest(table):
         learned.features.check(cohort)
+    cohort.states(learned.kernel.features)  # so that a message counts the bad rows of both splits
     precedents = training_precedents(cohort.train, learned.kernel)
     marker = Marker(learned.kernel, _rule(precedents, settings), precedents)
     frame, summary = _mark(cohort, marker, cohort.train.labels)

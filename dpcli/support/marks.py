@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from dpcli.cohort.transitions import Cohort
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
@@ -37,7 +39,6 @@ def points_of(cohort: Cohort, kernel: Kernel) -> Floats:
 
 def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
     """Return the cohort's train rows as precedents, whose actions index `cohort.labels`."""
-    train = cohort.train
-    action = cohort.trajectories.action[cohort.is_train]
-    points = points_of(train, kernel)[: len(train)]
-    return Precedents(points, action, train.trajectories.patient, len(cohort.labels))
+    rows = np.flatnonzero(cohort.is_train)
+    points, action = points_of(cohort, kernel)[rows], cohort.trajectories.action[rows]
+    return Precedents(points, action, cohort.train.trajectories.patient, len(cohort.labels))
