@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install check-install clean
+.PHONY: demo test lint benchmarks install check-install clean
 
 demo: $(INSTALLED)
 	$(BIN)/dpcli run sample_data/hypotension.csv --config sample_data/dpcli.toml -o out
@@ -15,6 +15,21 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# About an hour. ICU_SEPSIS=dynamics.npz adds the public ICU-Sepsis world: see docs/benchmarks.md.
+# A missed target is printed, and does not stop the others.
+BENCHMARK := $(BIN)/python tests/benchmarks
+benchmarks: build/icu.parquet
+	-$(BENCHMARK)/truth_bench.py --intervals 20 $(if $(ICU_SEPSIS),--icu-sepsis $(ICU_SEPSIS))
+	-for part in decisions sites policy strategies; do $(BENCHMARK)/hospital_bench.py $$part; done
+	$(BENCHMARK)/planning.py
+	$(BENCHMARK)/find_dps_speed.py $<
+	$(BENCHMARK)/learn_kernel_speed.py $<
+	$(BENCHMARK)/commands.py $<
+
+build/icu.parquet: tests/benchmarks/icu_workload.py $(INSTALLED)
+	mkdir -p build
+	$(BIN)/python $< $@
 
 install: $(INSTALLED)
 
