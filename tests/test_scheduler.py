@@ -105,6 +105,23 @@ def test_a_failure_reaches_the_caller_and_not_the_logs_of_the_cluster(two_worker
     assert "MRN-4417" not in two_workers.log.read_text()
 
 
+def test_an_answer_from_a_worker_whose_version_was_not_checked_is_refused(two_workers):
+    def pose_as(version):
+        from dpcli.runtime import installation, scheduler
+
+        scheduler.code_digest = (lambda: version) if version else installation.code_digest
+
+    with connect(two_workers.address) as scheduler:
+        square = scheduler.share(lambda block: block**2)
+        assert square(3) == 9
+        scheduler.client.run(pose_as, "another")
+        try:
+            with pytest.raises(InputError, match="on every Dask worker"):
+                square(3)
+        finally:
+            scheduler.client.run(pose_as, None)
+
+
 def test_work_survives_a_killed_worker_and_stops_once_none_is_left(tmp_path, monkeypatch):
     def total(block, values, fuse):
         if block == 10 and fuse.exists():
@@ -149,6 +166,8 @@ def test_work_goes_over_tls_and_stops_if_the_scheduler_dies(tmp_path, monkeypatc
         assert map_blocks(pow, [2, 3], 2, title="Squaring") == [4, 9]
         with pytest.raises(InputError, match="lost the connection"):
             map_blocks(end_scheduler, range(2), running.processes[0].pid, title="Ending")
+        with pytest.raises(InputError, match="lost the connection"):  # and so between steps
+            map_blocks(pow, [2, 3], 2, title="Squaring")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +211,9 @@ def test_a_local_scheduler_with_unencrypted_workers_elsewhere_gets_no_data():
 
 
 def test_workers_with_another_version_are_refused():
-    client = SimpleNamespace(nthreads=lambda: {"127.0.0.1:1": 1}, run=lambda _: {"a": "0.0.1"})
+    client = SimpleNamespace(
+        nthreads=lambda: {"127.0.0.1:1": 1}, run=lambda *_, **__: {"a": "0.0.1"}
+    )
     with pytest.raises(InputError, match="on every Dask worker"):
         Scheduler(client, allow_unencrypted=False).require_same_version()
 

@@ -22,7 +22,14 @@ from dpcli.steps.options import Output
 
 ALIKE_IN_EVERY_STEP = {"exclude", "features", "gamma", "keep", "seed"}
 # What `run` takes from a step's section besides its settings.
-FILES_OF_STEPS = {"like": "prepare", "rules": "fit_q", "overrides": "plan", "figures": "report"}
+FILES_OF_STEPS = {
+    "like": "prepare",
+    "rules": "fit_q",
+    "strategy": "evaluate",
+    "overrides": "plan",
+    "figures": "report",
+    "tables": "report",
+}
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,10 @@ def as_typer_command(name: str) -> Callable[..., None]:
         if "output" in command.own and command.own["output"].annotation is Output:
             _require_output(values)
         with showing_progress(quiet=values["quiet"]), _workers(values):
-            command.function(**arguments)
+            try:
+                command.function(**arguments)
+            except EOFError as error:  # Typer would take it for Ctrl-D, and only say "Aborted!"
+                raise RuntimeError("a file ended early") from error
 
     parameters = [keyword("context", typer.Context), *command.parameters.values()]
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -36,7 +37,8 @@ class _Lines(logging.Handler):
         if stage is None:
             say(record.getMessage())
         elif not stage.finished and record.created > self.silent_until.get(stage.title, 0):
-            say(f"{stage.title}..." + (f" {stage.done} of {stage.total}" if stage.done else ""))
+            left = stage.time_left(time.monotonic())
+            say(f"{stage.title}..." + (f" {stage.done} of {stage.total}, {left}" if left else ""))
             self.silent_until[stage.title] = record.created + SECONDS_BETWEEN_LINES
 
 
@@ -51,6 +53,7 @@ class _Bars(logging.Handler):
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[left]}"),
             console=Console(stderr=True, markup=False, emoji=False, highlight=False),
             transient=True,
             redirect_stdout=False,
@@ -63,13 +66,16 @@ class _Bars(logging.Handler):
             self.bars.console.print(printable(record.getMessage()), soft_wrap=True)
         elif stage not in self.tasks:
             self.bars.start()
-            self.tasks[stage] = self.bars.add_task(printable(stage.title), total=stage.total)
+            self.tasks[stage] = self.bars.add_task(
+                printable(stage.title), total=stage.total, left=""
+            )
         elif stage.finished:
             self.bars.remove_task(self.tasks.pop(stage))
             if not self.tasks:  # leave the terminal to the other commands of a pipeline
                 self.bars.stop()
         else:
-            self.bars.update(self.tasks[stage], completed=stage.done)
+            left = stage.time_left(time.monotonic())
+            self.bars.update(self.tasks[stage], completed=stage.done, left=left)
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from dpcli import __version__
 from dpcli.cli.commands import as_typer_command
 from dpcli.cli.config import Config, read_sections
 from dpcli.cli.console import say
-from dpcli.runtime.errors import GateError, InputError
-from dpcli.runtime.parallel import limit_threads
+from dpcli.runtime.errors import GateError, InputError, is_out_of_memory
+from dpcli.runtime.threads import limit_threads
 from dpcli.steps import STEPS
 
 # A full disk can also stop a library, as when numba saves its cache.
@@ -106,11 +106,11 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"error: {error}", 2)
     except GateError as error:
         _fail(str(error), 3)
-    except MemoryError:
-        _fail("error: out of memory; use fewer rows or --features, or lower --jobs", 2)
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in polars is no Exception
+        if is_out_of_memory(error):
+            _fail("error: out of memory; use fewer rows or --features, or lower --jobs", 2)
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             _fail(f"error: cannot write: {error.strerror}", 2)
         if debugging:

@@ -1,5 +1,7 @@
 """The failures that are the user's to fix. Anything else is a bug."""
 
+import re
+
 
 class InputError(ValueError):
     """Bad input or usage (exit status 2).
@@ -10,3 +12,22 @@ class InputError(ValueError):
 
 class GateError(RuntimeError):
     """A requested gate, such as `--require better`, was not met (exit status 3)."""
+
+
+# How torch, Python's threads, the dynamic loader, LLVM and polars say that an allocation failed.
+_NO_MEMORY = re.compile(
+    r"(can't|cannot|could not|failed to|unable to) (allocate|map segment|spawn|start new thread)"
+    r"|out of memory|not enough memory|bad_alloc",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Say whether this failure, or one that led to it, was a lack of memory."""
+    if error is None:
+        return False
+    return (
+        isinstance(error, MemoryError)
+        or bool(_NO_MEMORY.search(str(error)))
+        or is_out_of_memory(error.__cause__ or error.__context__)
+    )

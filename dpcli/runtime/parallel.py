@@ -1,6 +1,5 @@
 """The one code path for independent blocks of work: queries, folds, resamples, sweep cells."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -8,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dpcli.runtime.progress import silenced, stage
+from dpcli.runtime.threads import limit_this_thread, limit_threads  # noqa: F401
 
 if TYPE_CHECKING:
     from dpcli.runtime.scheduler import Scheduler
@@ -15,28 +15,8 @@ if TYPE_CHECKING:
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
-# A sum that these libraries split over threads rounds differently for each number of threads.
-NUMERIC_THREADS = (
-    "MKL_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
-
 _jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 _scheduler: "ContextVar[Scheduler | None]" = ContextVar("scheduler", default=None)
-
-
-def limit_threads(jobs: int | None) -> None:
-    """Set the thread limits that libraries read when they load, so call it before importing them.
-
-    Numeric libraries get one thread each, since the cores are filled by blocks.
-    """
-    os.environ.update(dict.fromkeys(NUMERIC_THREADS, "1"))
-    if jobs is not None:
-        most = str(min(jobs, os.cpu_count() or 1))
-        os.environ.update(POLARS_MAX_THREADS=most, LOKY_MAX_CPU_COUNT=most)
 
 
 @contextmanager
@@ -72,7 +52,7 @@ def map_blocks(
         elif scheduler is not None:
             outcomes = _in_threads(scheduler.share(run), blocks, scheduler.capacity())
         else:
-            outcomes = _in_threads(run, blocks, _jobs.get() or -1)
+            outcomes = _in_threads(run, blocks, _jobs.get())
         for result in outcomes:
             results.append(result)
             advance()
@@ -85,11 +65,15 @@ def _run_block(work: Callable[..., Result], shared: tuple[Any, ...], block: Any)
 
 
 def _in_threads(
-    run: Callable[[Block], Result], blocks: Sequence[Block], n_threads: int
+    run: Callable[[Block], Result], blocks: Sequence[Block], n_threads: int | None
 ) -> Iterable[Result]:
-    if n_threads == 1:
-        return map(run, blocks)
-    from joblib import Parallel, delayed
+    from joblib import Parallel, cpu_count, delayed
 
+    def run_limited(block: Block) -> Result:
+        limit_this_thread()
+        return run(block)
+
+    if (n_threads := n_threads or cpu_count()) == 1:
+        return map(run, blocks)
     parallel = Parallel(n_jobs=n_threads, backend="threading", return_as="generator")
-    return parallel(delayed(run)(block) for block in blocks)
+    return parallel(delayed(run_limited)(block) for block in blocks)

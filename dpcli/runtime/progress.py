@@ -5,10 +5,11 @@ Everything goes to the `dpcli` logger. The command line renders it; a Python cal
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 logger = logging.getLogger("dpcli")
 _audible = ContextVar("audible", default=True)
@@ -23,6 +24,15 @@ class Stage:
     total: int | None
     done: int = 0
     finished: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def time_left(self, now: float) -> str:
+        """Say how long the other parts will take at the pace so far, if that can be known."""
+        if not self.total or not 0 < self.done < self.total:
+            return ""
+        seconds = (now - self.started) * (self.total - self.done) / self.done
+        amount, unit = (seconds, "s") if seconds < 90 else (seconds / 60, "min")
+        return f"about {max(amount, 1):.0f} {unit} left"
 
 
 def note(line: str) -> None:

@@ -15,11 +15,13 @@ from urllib.parse import urlsplit
 
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.installation import code_digest
+from dpcli.runtime.threads import limit_this_thread
 
 CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60
 POLL_SECONDS = 1
 MAX_BLOCKS_IN_FLIGHT = 512
+OTHER_VERSION = "install this same version of dpcli on every Dask worker"
 
 File = str | os.PathLike[str] | None
 
@@ -59,29 +61,47 @@ class Scheduler:
         """Send `run` and the data bound to it once; return a function that calls it remotely."""
         import cloudpickle
 
-        self._workers()
+        self.require_same_version()
         # As a task, not scattered data, so that it can be made again if its worker dies.
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), self._connection():
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = self.client.submit(pickle.loads, cloudpickle.dumps(run), pure=False)
         return partial(self._call, shared)
 
     def _call(self, shared: Any, block: Any) -> Any:
         import cloudpickle
-        from distributed import CancelledError, KilledWorker
+        from distributed import KilledWorker
 
-        packed = cloudpickle.dumps(block)
         try:
-            succeeded, result = self._wait(self.client.submit(_try, shared, packed, pure=False))
+            with self._connection():
+                future = self.client.submit(_try, shared, cloudpickle.dumps(block), pure=False)
+                version, succeeded, result = self._wait(future)
         except KilledWorker:
             raise InputError(
                 "one block of work ended several Dask workers in turn; give them more memory"
             ) from None
-        except (CancelledError, OSError):
-            raise InputError("lost the connection to the Dask scheduler") from None
+        except (ImportError, AttributeError, TypeError, ValueError):
+            self.require_same_version()  # another version may not understand the task at all
+            raise
+        if version != code_digest():  # workers can join at any time, so each answer is checked
+            raise InputError(OTHER_VERSION)
         if not succeeded:
             raise result
         return result
+
+    @contextmanager
+    def _connection(self) -> Iterator[None]:
+        """A client that has lost its scheduler fails in many ways, depending on the moment."""
+        from distributed import CancelledError
+
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            if isinstance(error, CancelledError | OSError) or self.client.status != "running":
+                raise InputError("lost the connection to the Dask scheduler") from None
+            raise
 
     def _wait(self, future: Any) -> Any:
         done = threading.Event()  # Dask's own timeout can lose a result that arrives just then
@@ -93,10 +113,13 @@ class Scheduler:
     def _workers(self) -> dict[str, int]:
         """Return each worker's number of threads, after waiting for there to be one."""
         deadline = time.monotonic() + NO_WORKER_SECONDS
-        while not (threads := self.client.nthreads()):
-            if time.monotonic() > deadline:
-                raise InputError(f"the Dask cluster has had no worker for {NO_WORKER_SECONDS} s")
-            time.sleep(POLL_SECONDS)
+        with self._connection():
+            while not (threads := self.client.nthreads()):
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"the Dask cluster has had no worker for {NO_WORKER_SECONDS} s"
+                    )
+                time.sleep(POLL_SECONDS)
         n_exposed = sum(not is_private(address) for address in threads)
         if n_exposed and not self.allow_unencrypted:
             raise InputError(
@@ -107,20 +130,20 @@ class Scheduler:
 
     def require_same_version(self) -> None:
         self._workers()
-        try:
-            versions = set(self.client.run(code_digest).values())
-        except ImportError:
-            versions = {None}
-        if versions - {code_digest()}:
-            raise InputError("install this same version of dpcli on every Dask worker")
+        with self._connection():
+            versions = self.client.run(code_digest, on_error="return")
+        # A worker that has just gone is no other version: Dask gives its blocks to the rest.
+        if any(v != code_digest() and not isinstance(v, OSError) for v in versions.values()):
+            raise InputError(OTHER_VERSION)
 
 
-def _try(run: Callable[[Any], Any], packed_block: bytes) -> tuple[bool, Any]:
+def _try(run: Callable[[Any], Any], packed_block: bytes) -> tuple[str, bool, Any]:
     """Return a failure instead of raising it: Dask would log its message and the arguments."""
+    limit_this_thread()
     try:
-        return True, run(pickle.loads(packed_block))
+        return code_digest(), True, run(pickle.loads(packed_block))
     except Exception as error:
-        return False, error
+        return code_digest(), False, error
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 
@@ -151,6 +152,23 @@ def test_a_bug_is_status_1_and_shows_its_message_only_on_request(call, monkeypat
     monkeypatch.setenv("DPCLI_DEBUG", "1")
     with pytest.raises(ValueError, match=cell):
         call("inspect anything")
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "said"),
+    [
+        (MemoryError(), 2, "out of memory"),
+        (OSError(12, "Cannot allocate memory"), 2, "out of memory"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), 2, "out of memory"),
+        (RuntimeError("can't start new thread"), 2, "out of memory"),
+        (ImportError("libtorch.so: failed to map segment from shared object"), 2, "out of memory"),
+        (EOFError(), 1, "a bug in dpcli"),
+    ],
+)
+def test_a_failure_in_a_library_is_named_for_its_cause(call, monkeypatch, error, status, said):
+    monkeypatch.delenv("DPCLI_DEBUG", raising=False)
+    monkeypatch.setattr("dpcli.steps.inspect.read", Mock(side_effect=error))
+    assert said in call("inspect anything", status=status).stderr
 
 
 def test_control_characters_in_a_message_cannot_steer_the_terminal(call):
