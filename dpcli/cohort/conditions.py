@@ -16,6 +16,7 @@ import polars as pl
 from dpcli.cohort.transitions import Cohort
 from dpcli.io.cells import FLAGS, as_numbers, per_distinct, tidy
 from dpcli.io.columns import (
+    LARGEST_VALUE,
     MEASURED_SUFFIX,
     NEXT_PREFIX,
     as_text,
@@ -35,6 +36,7 @@ COMPARISONS = {
     "<": operator.lt,
     ">": operator.gt,
 }
+OPPOSITES = {"==": "!=", "!=": "==", "<=": ">", ">": "<=", ">=": "<", "<": ">="}
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # Equality comes first because a label may hold a comparison: `previous_action == norepi >0.1`.
 FORMS = (re.compile(r"(.+?)\s*(==|!=)\s*(.+)"), re.compile(rf"(.+?)\s*([<>]=?)\s*({NUMBER})"))
@@ -65,8 +67,16 @@ class Condition(NamedTuple):
         return cls(name, comparison, TRUTH.get(value.lower(), value))
 
     def __str__(self) -> str:
-        value = self.value if isinstance(self.value, str) else f"{self.value:.15g}"
-        return f"{self.name} {self.comparison} {value}"
+        """Return the text that `parse` reads back."""
+        start = f"{self.name} {self.comparison}"
+        if not isinstance(self.value, str):
+            return f"{start} {self.value:.15g}"
+        is_plain = self.value.lower() not in TRUTH and not re.fullmatch(NUMBER, self.value)
+        return f"{start} {self.value}" if is_plain else f"{start} '{self.value}'"
+
+    @property
+    def opposite(self) -> "Condition":
+        return self._replace(comparison=OPPOSITES[self.comparison])
 
     def holds(self, values: pl.Series) -> Bools:
         """Compare one column of numbers or text, in which null is unknown."""
@@ -86,6 +96,22 @@ class Condition(NamedTuple):
 
 def parse_conditions(texts: str | Iterable[str]) -> list[Condition]:
     return [Condition.parse(text) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def can_all_hold(conditions: Sequence[Condition]) -> bool:
+    """Say whether any patient could meet them all, by trying each value named and those between."""
+    for key in {name_key(condition.name) for condition in conditions}:
+        alike = [condition for condition in conditions if name_key(condition.name) == key]
+        values = [condition.value for condition in alike]
+        if any(isinstance(value, str) for value in values):
+            tried = pl.Series([*map(str, values), "(any other)"])
+        else:
+            ends = np.unique(np.clip(np.array(values), -LARGEST_VALUE / 4, LARGEST_VALUE / 4))
+            beyond = np.abs(ends).max() * 2 + 1
+            tried = pl.Series(np.r_[ends, (ends[1:] + ends[:-1]) / 2, beyond, -beyond])
+        if not np.all([condition.holds(tried) for condition in alike], axis=0).any():
+            return False
+    return True
 
 
 def meets(conditions: Iterable[Condition], frame: pl.DataFrame) -> Bools:
