@@ -70,6 +70,8 @@ class Adviser:
     features: list[str] = field(default_factory=list)  # as passed to `Cohort.fingerprints`
     # The fingerprints of its training trajectories.
     trained_on: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
+    # Whether it advises each patient that it learned from by a policy that never saw them.
+    is_cross_fitted: bool = False
 
 
 def always(label: str) -> Adviser:

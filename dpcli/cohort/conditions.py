@@ -98,6 +98,15 @@ def parse_conditions(texts: str | Iterable[str]) -> list[Condition]:
     return [Condition.parse(text) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
+def tidied(conditions: Iterable[Condition]) -> list[Condition]:
+    """Spell and order conditions so that two lists that say the same are equal."""
+    spelt = {
+        Condition(name_key(name), comparison, name_key(value) if isinstance(value, str) else value)
+        for name, comparison, value in conditions
+    }
+    return sorted(spelt, key=str)
+
+
 def can_all_hold(conditions: Sequence[Condition]) -> bool:
     """Say whether any patient could meet them all, by trying each value named and those between."""
     for key in {name_key(condition.name) for condition in conditions}:

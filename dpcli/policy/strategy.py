@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from dpcli.cohort.advice import Advice, Adviser, known_label
-from dpcli.cohort.conditions import Condition, can_all_hold, cohort_meets, parse_conditions
+from dpcli.cohort.conditions import Condition, can_all_hold, cohort_meets, parse_conditions, tidied
 from dpcli.cohort.transitions import Cohort
 from dpcli.io.columns import find_name, label_texts, quoted
 from dpcli.io.toml import read_toml
@@ -119,6 +119,14 @@ class Strategy:
             return rule if rule.defers else replace(rule, grace=rule.grace + grace, odds=least)
 
         return Strategy([soften(rule) for rule in self.rules])
+
+    def canonical(self) -> "Strategy":
+        """Return it without what changes nothing: names, letter case and the order in lists."""
+        rules = [
+            replace(r, when=tidied(r.when), give=tidied(r.give), action=sorted(r.action), name="")
+            for r in self.rules
+        ]
+        return replace(self, rules=rules)
 
     def to_toml(self) -> str:
         tables = []
@@ -272,7 +280,7 @@ def _gives(condition: Condition, labels: Sequence[str], cohort: Cohort) -> Bools
     if (meets & fails).any():
         raise InputError(
             f"'{condition}' cuts through a bin of {name!r}; compare by > or <= with one of its "
-            f"edges ({', '.join(f'{edge:g}' for edge in edges)}), or set them with `prepare --edges`"
+            f"edges ({', '.join(f'{edge:g}' for edge in edges)}), or use `prepare --edges`"
         )
     return meets[[doses.levels[label][which] for label in labels]]
 
