@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.cohort.codebook import CHARTING, Codebook, RecipeOutline
 from dpcli.cohort.identifiers import is_identifier
 from dpcli.cohort.leaks import final_outcomes, gives_away_outcome, refuse_leaks
 from dpcli.cohort.ranges import Range
@@ -37,6 +38,13 @@ class Features:
 
     names: list[str]
     ranges: dict[str, Range] = field(default_factory=dict)
+    previous: list[str] = field(default_factory=list)  # those that say what is already running
+    totals: list[str] = field(default_factory=list)  # those that sum earlier doses
+
+    @property
+    def clinical(self) -> list[str]:
+        """The features that describe the patient or the treatment, and not the charting."""
+        return [name for name in self.names if Codebook().describe(name).kind not in CHARTING]
 
     @property
     def indicators(self) -> list[str]:
@@ -49,7 +57,7 @@ class Features:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Features":
         ranges = {name: Range(**bounds) for name, bounds in stored["ranges"].items()}
-        return cls(stored["names"], ranges)
+        return cls(**stored | {"ranges": ranges})
 
     def check(self, cohort: Cohort) -> None:
         """Refuse a table whose features are absent, or on another scale than in training."""
@@ -88,12 +96,23 @@ def has_role(name: str, columns: Sequence[str]) -> bool:
     )
 
 
+def passed_through(columns: Sequence[str]) -> list[str]:
+    """Return the columns that `prepare` copied but did not make features.
+
+    It writes them after `is_unfamiliar`, so they are known even where the header has been lost.
+    """
+    if UNFAMILIAR not in columns or "split" not in columns:
+        return []
+    after = columns[columns.index(UNFAMILIAR) + 1 :]
+    return [name for name in after if not has_role(name, columns)]
+
+
 def choose_features(cohort: Cohort, settings: FeatureSettings) -> Features:
     """Return the numeric and boolean columns without a role, sorted by name.
 
     Identifiers are left out, and a column that gives away the outcome is refused.
     """
-    recipe = cohort.table.header.fitted.get("recipe")
+    recipe = cohort.codebook.recipe
     names = _prepared_features(recipe, settings) if recipe else _raw_features(cohort, settings)
     if not names:
         raise InputError(
@@ -102,16 +121,21 @@ def choose_features(cohort: Cohort, settings: FeatureSettings) -> Features:
         )
     cohort.require_features(names)
     names.sort(key=name_key)
-    return Features(names, {name: Range.fit(_values(cohort.train, name)) for name in names})
+    kinds = {name: cohort.codebook.describe(name).kind for name in names}
+    return Features(
+        names,
+        ranges={name: Range.fit(_values(cohort.train, name)) for name in names},
+        previous=[name for name in names if kinds[name] == "previous"],
+        totals=[name for name in names if kinds[name] in ("total", "recent")],
+    )
 
 
-def _prepared_features(recipe: dict[str, Any], settings: FeatureSettings) -> list[str]:
+def _prepared_features(recipe: RecipeOutline, settings: FeatureSettings) -> list[str]:
     """`prepare` has vetted these. A source column's name stands for all that was made from it."""
-    sources: dict[str, str] = recipe["features"]
-    applied = recipe["settings"]
-    wanted = [] if settings.features == applied["features"] else settings.features
-    unwanted = [pattern for pattern in settings.exclude if pattern not in applied["exclude"]]
-    require_matches({"features": wanted, "exclude": unwanted}, [*sources, *recipe["columns"]])
+    sources, applied = recipe.features, recipe.settings
+    wanted = [] if settings.features == applied.features else settings.features
+    unwanted = [pattern for pattern in settings.exclude if pattern not in applied.exclude]
+    require_matches({"features": wanted, "exclude": unwanted}, [*sources, *recipe.columns])
     return [
         name
         for name, source in sources.items()
@@ -125,6 +149,10 @@ def _raw_features(cohort: Cohort, settings: FeatureSettings) -> list[str]:
     columns = frame.columns
     require_matches(settings.model_dump(include={"features", "exclude", "keep"}), columns)
     wanted = [name for name in columns if not has_role(name, columns) and is_wanted(name, settings)]
+    carried = set(passed_through(columns)).intersection(wanted)
+    if carried := sorted(name for name in carried if not is_vouched_for(name, settings)):
+        note(f"Left out as not vetted by `prepare` (--keep uses one): {quoted(carried)}")
+        wanted = [name for name in wanted if name not in carried]
     require_at_most(MAX_FEATURES, len(wanted), "features", "narrow them with --features")
     outcomes = final_outcomes(cohort)
     names, identifiers, leaks = [], [], {}

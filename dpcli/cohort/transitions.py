@@ -9,11 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
+from dpcli.cohort.codebook import EVER_MEASURED_SUFFIX, FIRST_STEP, Codebook, Doses
 from dpcli.cohort.trajectories import NO_STATE, UNKNOWN_ACTION, Trajectories
-from dpcli.io.cells import as_numbers, per_distinct
+from dpcli.io.cells import as_numbers, per_distinct, tidy
 from dpcli.io.columns import (
+    ELIGIBLE,
+    LAST_STATE,
     MAX_ROWS,
+    MEASURED_SUFFIX,
     NEXT_PREFIX,
+    SITE,
     Label,
     as_text,
     find_name,
@@ -30,6 +35,7 @@ from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.errors import InputError
 
 IMPUTE = "run `dpcli prepare` on the table to impute it, or --exclude it"
+UNKNOWN_SITE = "(unknown)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,22 @@ class Cohort:
         if (spelling := find_name(name, self._names)) is None:
             raise InputError(f"the table has no column {name!r}")
         return self.table.frame[spelling].gather(self.rows).alias(name)
+
+    @cached_property
+    def codebook(self) -> Codebook:
+        return Codebook.of(self.table.header)
+
+    @property
+    def doses(self) -> Doses | None:
+        return self.codebook.doses
+
+    @cached_property
+    def site_labels(self) -> list[str]:
+        """The sites of the whole table, so that `trajectories.site` is the same in any subset."""
+        if SITE not in self._names:
+            return []
+        seen = as_text(self.table.frame[SITE].unique()).fill_null(UNKNOWN_SITE)
+        return seen.unique().sort().to_list()
 
     def in_table_order(self, values: pl.Series) -> pl.Series:
         """Put one value per row back in the order of the table."""
@@ -88,20 +110,14 @@ class Cohort:
         seen = seen.drop_nans() if seen.dtype.is_float() else seen
         plain = seen.dtype.is_integer() or seen.dtype.is_float() or seen.dtype == pl.Boolean
         labels = (seen if plain else as_text(seen)).sort().to_list()
-        levels = self.table.header.fitted.get("doses", {}).get("levels", {})
+        levels = self.doses.levels if self.doses else {}
         return sorted(labels, key=lambda label: levels.get(label, []))
 
     def action_codes(self, labels: Sequence[Label]) -> Ints:
         """Index each row's action in `labels`; one that is null or not there is UNKNOWN_ACTION."""
         if not labels:
             return np.full(len(self), UNKNOWN_ACTION)
-        position = {text: code for code, text in enumerate(label_texts(labels))}
-        codes = per_distinct(
-            self.column("action"),
-            lambda seen: as_text(seen).replace_strict(
-                position, default=None, return_dtype=pl.Int64
-            ),
-        )
+        codes = _positions(self.column("action"), label_texts(labels))
         return codes.fill_null(UNKNOWN_ACTION).to_numpy(writable=True)
 
     def require(self, *names: str) -> None:
@@ -114,7 +130,13 @@ class Cohort:
         if "action" in names and not self.labels:
             raise InputError("column 'action' is missing in every row")
         if "reward" in names:
-            reward = self.column("reward").filter(self.trajectories.has_target)
+            trajectories = self.trajectories
+            if not trajectories.is_observed[trajectories.is_last].any():
+                raise InputError(
+                    "column 'reward' is missing on the last row of every trajectory, so no "
+                    "outcome is known"
+                )
+            reward = self.column("reward").filter(trajectories.is_observed)
             require_numbers(reward, "give every row a reward, 0 where there is none")
 
     def require_features(self, features: Sequence[str]) -> None:
@@ -128,25 +150,45 @@ class Cohort:
     def trajectories(self) -> Trajectories:
         """Rewards read as 0 where they are absent: call `require("reward")` before using them."""
         is_last = np.diff(self.trajectory, append=-1) != 0
-        terminal = is_last
-        if "terminal" in self:
-            terminal = self.column("terminal").cast(pl.Boolean).to_numpy()
         patient = id_codes(self.column("patient_id")) if "patient_id" in self else self.trajectory
-        reward = np.zeros(len(self))
+        reward, is_observed = np.zeros(len(self)), np.ones(len(self), bool)
         if "reward" in self:
-            reward = as_numbers(self.column("reward")).cast(pl.Float64).to_numpy()
+            stated = self.column("reward")
+            reward = as_numbers(stated).cast(pl.Float64).to_numpy()
+            is_observed[is_last] = tidy(as_text(stated.filter(is_last))).is_not_null().to_numpy()
+        terminal = self._flags("terminal") & is_last & is_observed
         next_state = np.where(is_last, NO_STATE, np.arange(1, len(self) + 1))
-        explicit = self._has_own_next_state(is_last) & ~terminal
+        explicit = self._has_own_next_state(is_last) & ~terminal & is_observed
         next_state[explicit] = len(self) + np.arange(explicit.sum())
         return Trajectories(
             trajectory=self.trajectory,
             patient=patient,
+            site=self._site_codes(),
             action=self.action_codes(self.labels),
             n_actions=len(self.labels),
             reward=np.nan_to_num(reward),
             terminal=terminal,
             next_state=next_state,
+            is_eligible=self._flags(ELIGIBLE),
+            is_observed=is_observed,
         )
+
+    def _flags(self, name: str) -> Bools:
+        """Read a column of flags, which are all true where the table lacks it."""
+        if name not in self:
+            return np.ones(len(self), bool)
+        column = self.column(name)
+        if column.dtype == pl.Boolean:
+            return column.to_numpy()
+        if not as_text(column.unique()).is_in(["0", "1"]).all():
+            raise InputError(f"column {name!r} must hold true and false, or 1 and 0")
+        return as_numbers(column).to_numpy() == 1
+
+    def _site_codes(self) -> Ints:
+        if not (labels := self.site_labels):
+            return np.zeros(len(self), np.int64)
+        unknown = labels.index(UNKNOWN_SITE) if UNKNOWN_SITE in labels else 0
+        return _positions(self.column(SITE), labels).fill_null(unknown).to_numpy(writable=True)
 
     def _has_own_next_state(self, is_last: Bools) -> Bools:
         """Mark the rows whose `next_` columns say something that the following row does not."""
@@ -178,6 +220,47 @@ class Cohort:
             return np.zeros((self.trajectories.n_states, 0), dtype)
         return pl.DataFrame(columns).to_numpy(order="c", writable=True)
 
+    def other_alignment(
+        self, features: Sequence[str], dtype: DTypeLike = np.float32
+    ) -> Floats | None:
+        """Return `states` as it would be under the other `--lag`, if `prepare` had to guess.
+
+        Return None where the lag was stated, or moves none of the features. A first row keeps its
+        own measurements where none precede it, so only the later rows are decisions under both.
+        """
+        recipe, charted = self.codebook.recipe, self.codebook.charted
+        moved = [position for position, name in enumerate(features) if name in charted]
+        if recipe is None or not recipe.lag_is_guessed or not moved:
+            return None
+        states, trajectories = self.states(features, dtype), self.trajectories
+        shift = ~trajectories.is_last if recipe.settings.lag else -1 * ~trajectories.is_first
+        rows = np.arange(len(self)) + shift
+        for position in moved:
+            states[: len(self), position] = states[rows, position]
+        if recipe.settings.lag:
+            last = np.flatnonzero(trajectories.is_last)
+            stated = self.column(LAST_STATE).gather(last)
+            values = stated.drop_nulls().str.split(",").explode().cast(pl.Float64).to_numpy()
+            wanted = [charted.index(features[position]) for position in moved]
+            cells = np.ix_(last[stated.is_not_null().to_numpy()], moved)
+            states[cells] = values.reshape(-1, len(charted))[:, wanted]
+        return states
+
+    def is_filled(self, name: str) -> Bools:
+        """Mark the rows on which a feature was only filled in, before any measurement."""
+        source, kind, steps_back = self.codebook.describe(name)
+        filled = np.zeros(len(self), bool)
+        flags = [source + suffix for suffix in (EVER_MEASURED_SUFFIX, MEASURED_SUFFIX)]
+        if kind == "level":
+            levels = [other for other in self._names if other.startswith(source + "=")]
+            now = [level for level in levels if not self.codebook.describe(level).steps_back]
+            filled = ~np.logical_or.reduce([self._flags(level) for level in now])
+        elif kind == "value" and (flag := next((f for f in flags if f in self), None)):
+            filled = as_numbers(self.column(flag)).to_numpy() == 0
+        elif kind == "value" and name in self.codebook.charted and FIRST_STEP in self:
+            filled = self._flags(FIRST_STEP)
+        return filled[np.arange(len(self)) - np.minimum(self.trajectories.step, steps_back)]
+
     def fingerprints(self, features: Sequence[str]) -> NDArray[np.uint64]:
         """Digest each trajectory's id and first row together, to recognise it in another table."""
         first = Cohort(
@@ -204,7 +287,7 @@ def read_cohort(table: Table) -> Cohort:
     if frame.is_empty():
         raise InputError("the table has no rows")
     require_at_most(MAX_ROWS, len(frame), "rows", "use a sample of the patients")
-    for name in ("trajectory_id", "patient_id", "step", "terminal", "split"):
+    for name in ("trajectory_id", "patient_id", "step", "terminal", "split", ELIGIBLE):
         if name in frame.columns:
             require_complete(frame[name])
     trajectory = id_codes(frame["trajectory_id"])
@@ -227,10 +310,7 @@ def read_cohort(table: Table) -> Cohort:
 def _check_terminal(cohort: Cohort, continues: Bools) -> None:
     if "terminal" not in cohort:
         return
-    terminal = cohort.column("terminal")
-    if terminal.dtype != pl.Boolean and not as_text(terminal).is_in(["0", "1"]).all():
-        raise InputError("column 'terminal' must hold true and false, or 1 and 0")
-    if n_early := (terminal.cast(pl.Boolean).to_numpy()[:-1] & continues).sum():
+    if n_early := (cohort._flags("terminal")[:-1] & continues).sum():
         raise InputError(
             f"column 'terminal' is true on {n_early} rows in the middle of a trajectory; "
             "it may be true on the last row only"
@@ -259,6 +339,15 @@ def _step_order(step: pl.Series) -> np.ndarray:
             "column 'step' must hold numbers, dates or times; `dpcli prepare` reads them from text"
         )
     return step.rank("dense").to_numpy().astype(np.int64)
+
+
+def _positions(column: pl.Series, texts: Sequence[str]) -> pl.Series:
+    """Index each cell in `texts`; null if it is not there."""
+    position = {text: code for code, text in enumerate(texts)}
+    return per_distinct(
+        column,
+        lambda seen: as_text(seen).replace_strict(position, default=None, return_dtype=pl.Int64),
+    )
 
 
 def _renumber(sorted_codes: Ints) -> Ints:

@@ -7,7 +7,8 @@ import polars as pl
 from dpcli.runtime.arrays import Ints
 from dpcli.runtime.errors import InputError
 
-UNFAMILIAR = "is_unfamiliar"
+UNFAMILIAR, ELIGIBLE, SITE = "is_unfamiliar", "is_eligible", "site_id"
+LAST_STATE = "last_state"
 ROLES = (
     "trajectory_id",
     "step",
@@ -16,11 +17,14 @@ ROLES = (
     "terminal",
     "outcome",
     "patient_id",
+    SITE,
     "split",
     "propensity",
+    ELIGIBLE,
+    LAST_STATE,
     UNFAMILIAR,
 )
-ADDED_BY_STEPS = ("safe_actions", "is_decision_point", "is_supported", "cluster")
+ADDED_BY_STEPS = ("safe_actions", "is_decision_point", "is_supported", "disagreement", "cluster")
 NEXT_PREFIX = "next_"
 # No measurement is this large, so it is a missing-value code; its square also fits a float32.
 LARGEST_VALUE = 1e15

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from dpcli.cohort.codebook import FIRST_STEP
 from dpcli.io.cells import as_numbers, tidy_labels
 from dpcli.io.columns import (
+    ELIGIBLE,
     MAX_FEATURES,
     NEXT_PREFIX,
     ROLES,
@@ -25,7 +27,13 @@ from dpcli.preparation.timeline import carried_forward, total_so_far
 from dpcli.runtime.arrays import Bools
 from dpcli.runtime.errors import InputError
 
-FIRST_STEP = "first_step"
+
+@dataclass(frozen=True)
+class Imputed:
+    """How many of a column's values were not measured on their row."""
+
+    carried_forward: int
+    filled: int
 
 
 @dataclass(eq=False)
@@ -36,7 +44,7 @@ class State:
     is_unfamiliar: Bools  # the features may misstate these rows, so they get no advice
     columns: dict[str, pl.Series] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
-    imputed: dict[str, dict[str, int]] = field(default_factory=dict)
+    imputed: dict[str, Imputed] = field(default_factory=dict)
 
     def add(self, source: str, *columns: pl.Series) -> None:
         for column in columns:
@@ -94,7 +102,7 @@ def _add_reading(state: State, reading: Reading, extract: Extract, recipe: Recip
         state.add(reading.name, *states.lagged(column, trajectories, settings.history))
     if n_gaps := int(np.isnan(fresh).sum()):
         n_never = int(np.isnan(latest).sum())
-        state.imputed[reading.name] = {"carried_forward": n_gaps - n_never, "filled": n_never}
+        state.imputed[reading.name] = Imputed(n_gaps - n_never, n_never)
         state.is_imputed |= np.isnan(fresh)
         if not reading.has_gaps:  # so no indicator tells this guess from a measurement
             is_due = reading.is_static | (trajectories.step >= (settings.lag or 0))
@@ -175,12 +183,23 @@ def assemble(extract: Extract, recipe: Recipe, state: State) -> pl.DataFrame:
     roles = extract.roles
     if "propensity" in extract and not recipe.doses:  # it would not be that of the binned action
         roles = roles.with_columns(as_numbers(extract.column("propensity")))
+    is_eligible = np.ones(len(extract), bool)
+    if ELIGIBLE in extract:
+        is_eligible &= as_numbers(extract.column(ELIGIBLE)).to_numpy() == 1
+    if recipe.settings.lag and FIRST_STEP in state.columns:
+        is_eligible &= ~extract.trajectories.is_first
+    roles = roles.with_columns(pl.Series(ELIGIBLE, is_eligible))
     columns = [
         *(roles[name] for name in ROLES if name in roles.columns),
         *(state.columns[name] for name in recipe.feature_names),
         *explicit_next_state(extract, recipe, state),
         pl.Series(UNFAMILIAR, state.is_unfamiliar),
     ]
+    for dose in recipe.doses if "action" in roles else []:
+        amounts = read_amounts(extract.column(dose.name), recipe.settings.missing_dose)
+        previous = states.previous_dose(dose, amounts, extract.trajectories)
+        total = states.dose_totals(dose, amounts, extract.trajectories, 1)[0]
+        columns += [column for column in (previous, total) if column.name not in state.columns]
     carried = recipe.settings.carry
     if clashes := [column.name for column in columns if column.name in carried]:
         raise InputError(f"--carry: the output has its own {quoted(clashes)}; rename that column")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 from itertools import product
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from dpcli.cohort.codebook import Doses
 from dpcli.cohort.ranges import Range
 from dpcli.io.cells import as_numbers, parse_numbers, tidy, unread_cells
 from dpcli.io.columns import MAX_ACTIONS, as_text, find_name, is_numeric, require_at_most
@@ -125,9 +125,8 @@ def dose_actions(doses: Sequence[Dose], amounts: Sequence[Floats]) -> pl.Series:
     return labels.gather(np.where((bins == UNKNOWN_BIN).any(axis=0), len(labels) - 1, codes))
 
 
-def describe_doses(doses: Sequence[Dose]) -> dict[str, Any]:
-    """Return what later steps read as `fitted["doses"]`."""
-    return {"names": [dose.name for dose in doses], "levels": dose_levels(doses)}
+def describe_doses(doses: Sequence[Dose]) -> Doses:
+    return Doses([dose.name for dose in doses], dose_levels(doses), [dose.edges for dose in doses])
 
 
 def _parse_edges(text: str, doses: Sequence[str]) -> tuple[str, list[float]]:

@@ -11,7 +11,7 @@ import polars as pl
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io.cells import per_distinct, tidy, tidy_labels
-from dpcli.io.columns import as_text, find_name, id_codes, require_complete
+from dpcli.io.columns import SITE, as_text, find_name, id_codes, require_complete
 from dpcli.io.containers import Table
 from dpcli.io.times import as_times
 from dpcli.preparation.settings import PrepareSettings
@@ -102,6 +102,8 @@ def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
                 f"column {settings.patient!r} changes within one {settings.id!r} in {n_changes} "
                 "rows; --id must name a stay that belongs to one patient"
             )
+    if settings.site:
+        extract = extract.with_roles(tidy_labels(extract.column(settings.site)).alias(SITE))
     if "split" not in extract:
         patients = extract.roles["patient_id" if settings.patient else "trajectory_id"]
         return extract.with_roles(split_sides(patients, settings.test_share, settings.seed))

@@ -1,12 +1,12 @@
-"""Everything that `prepare` learns from the training rows, as plain JSON."""
+"""Everything that `prepare` learns from the training rows, to be followed again on new rows."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from dpcli.cohort.ranges import Range
-from dpcli.io.columns import find_name, name_key, quoted
+from dpcli.cohort.features import passed_through
+from dpcli.cohort.selection import is_vouched_for
+from dpcli.io.columns import SITE, find_name, name_key, quoted
 from dpcli.io.settings import ReadingSettings
 from dpcli.preparation.doses import Dose
 from dpcli.preparation.extract import require_column
@@ -15,7 +15,7 @@ from dpcli.preparation.settings import PrepareSettings
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.settings import flag
 
-DEFAULT_COLUMNS = {"id": "trajectory_id", "time": "step", "patient": "patient_id"}
+DEFAULT_COLUMNS = {"id": "trajectory_id", "time": "step", "patient": "patient_id", "site": SITE}
 # What may differ from one extract to the next without changing the meaning of a state.
 FREE_WITH_LIKE = {
     *ReadingSettings.model_fields,
@@ -28,8 +28,6 @@ FREE_WITH_LIKE = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Stored under `fitted["recipe"]`."""
-
     settings: PrepareSettings  # with every role and default spelt out
     columns: list[str]  # of the source
     readings: list[Reading]
@@ -38,21 +36,7 @@ class Recipe:
     spacing: float  # the usual gap between steps
     latest_start: float | None  # of any training trajectory, where steps count from admission
     features: dict[str, str] = field(default_factory=dict)  # name: the column that it comes from
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"settings": self.settings.model_dump(mode="json")}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
-        def with_range(entry: dict[str, Any]) -> dict[str, Any]:
-            return entry | {"range": entry["range"] and Range(**entry["range"])}
-
-        parsed: dict[str, Any] = {
-            "settings": PrepareSettings(**stored["settings"]),
-            "readings": [Reading(**with_range(entry)) for entry in stored["readings"]],
-            "doses": [Dose(**with_range(entry)) for entry in stored["doses"]],
-        }
-        return cls(**stored | parsed)
+    lag_is_guessed: bool = False  # and it matters: the rows could be aligned the other way
 
     @property
     def feature_names(self) -> list[str]:
@@ -83,8 +67,7 @@ class Recipe:
                 f"the table lacks {len(missing)} columns that the recipe uses: {quoted(missing)}"
             )
         absent = {n: None for n in ("action", "reward", "death") if not has(values[n])}
-        if "patient" not in asked and not has(values["patient"]):
-            absent["patient"] = None
+        absent |= {n: None for n in ("patient", "site") if n not in asked and not has(values[n])}
         values |= absent | {"carry": [name for name in values["carry"] if has(name)]}
         lacks_outcome = any(stored[name] and not values[name] for name in ("reward", "death"))
         if lacks_outcome or given.next_step:  # these rows are for advice, so the latest matter most
@@ -107,14 +90,21 @@ def spell_out(settings: PrepareSettings, source: pl.DataFrame) -> PrepareSetting
             values[role] = require_column(values[role], source)
         elif defaults.get(role) in source.columns:
             values[role] = defaults[role]
+    values["carry"] += [
+        name for name in passed_through(source.columns) if not is_vouched_for(name, settings)
+    ]
     if "cluster" in source.columns:  # `compress` takes anyone's clusters
-        values["carry"] = [*settings.carry, "cluster"]
+        values["carry"].append("cluster")
     for role in ("dose", "carry"):
         values[role] = list(dict.fromkeys(require_column(name, source) for name in values[role]))
     if values["id"] is None:
         raise InputError("the table has no column 'trajectory_id'; name yours with --id")
     has_actions = bool(values["action"] or settings.dose)
-    if settings.previous_action and not has_actions:
+    if "previous_action" not in settings.model_fields_set:
+        # A table with the column `action` is a transition table, and has declared its state.
+        has_past = source[values["id"]].n_unique() < len(source)
+        values["previous_action"] = has_past and bool(settings.action or settings.dose)
+    elif settings.previous_action and not has_actions:
         raise InputError("--previous-action needs --action or --dose")
     if settings.history:
         values |= {"previous_action": has_actions, "dose_totals": bool(settings.dose)}

@@ -46,7 +46,7 @@ def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
     """Add `reward`, `terminal` and `outcome`, and shorten trajectories to `max_steps`."""
     trajectories = extract.trajectories
     reward: Floats = np.zeros(len(extract))
-    terminal = _stated_endings(extract)
+    terminal, unknown = _stated_endings(extract), np.zeros(len(extract), bool)
     if settings.reward:
         reward, unknown = _stated_rewards(extract, settings.reward, settings.missing_reward)
         terminal = terminal & ~unknown
@@ -62,6 +62,7 @@ def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
         ends = trajectories.is_last
         if settings.max_steps and settings.truncated == "outcome":
             ends = ends | (trajectories.step == settings.max_steps - 1)
+        unknown = terminal & np.isnan(died)
         terminal = ends & ~np.isnan(died)
         reward += np.where(terminal, 1 - 2 * died, 0.0)
         ended = np.bincount(trajectories.trajectory, terminal & kept)[trajectories.trajectory] > 0
@@ -70,7 +71,7 @@ def with_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
     elif "outcome" in extract:
         columns.append(tidy_labels(extract.column("outcome")))
     if settings.reward or settings.death or settings.in_range:
-        columns.append(pl.Series("reward", reward))
+        columns.append(pl.Series("reward", np.where(unknown, np.nan, reward)).fill_nan(None))
     extract = extract.with_roles(*columns, pl.Series("terminal", terminal))
     return extract if kept.all() else extract.subset(kept)
 

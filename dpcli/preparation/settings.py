@@ -12,6 +12,10 @@ class _RoleSettings(Settings):
     id: str | None = Field(default=None, description="Column naming the trajectory (the stay).")
     time: str | None = Field(default=None, description="Column ordering a trajectory's rows.")
     patient: str | None = Field(default=None, description="Column grouping a patient's stays.")
+    site: str | None = Field(
+        default=None,
+        description="Column naming the hospital, unit or clinician. Effects are adjusted for it.",
+    )
     action: str | None = Field(default=None, description="Column of action labels.")
     dose: list[str] = Field(
         default=[], description="Column of doses to bin into actions (repeatable)."
@@ -59,7 +63,8 @@ class PrepareSettings(SeededSettings, ReadingSettings, FeatureSettings, _RoleSet
         description="Add this many earlier states and actions to the state, and any dose totals.",
     )
     previous_action: bool = Field(
-        default=False, description="Add the previous action, or previous doses, to the state."
+        default=True,
+        description="Make what is already running part of the state: the previous doses or action.",
     )
     dose_totals: bool = Field(
         default=False, description="Add each dose's total so far, and of late, to the state."

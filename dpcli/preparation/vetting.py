@@ -57,7 +57,7 @@ def _candidates(source: pl.DataFrame, settings: PrepareSettings) -> list[str]:
     require_matches(
         settings.model_dump(include={"features", "exclude", "keep", "category"}), columns
     )
-    roles = (settings.id, settings.time, settings.patient, settings.action)
+    roles = (settings.id, settings.time, settings.patient, settings.site, settings.action)
     taken = {*roles, *settings.dose, settings.reward, settings.death, *settings.carry}
     names = [
         name

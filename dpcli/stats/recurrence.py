@@ -1,15 +1,5 @@
-"""Running sums along trajectories, without a loop over rows."""
+"""Moved to `dpcli.cohort.recurrence`; `Trajectories.forward` and `.backward` wrap it."""
 
-import numpy as np
+from dpcli.cohort.recurrence import recurrence
 
-from dpcli.runtime.arrays import Floats
-
-
-def recurrence(offset: Floats, factor: Floats) -> Floats:
-    """Solve x[i] = offset[i] + factor[i] x[i-1], doubling the reach at each pass."""
-    solved, factor, reach = offset.astype(np.float64), factor.astype(np.float64), 1
-    while reach < len(solved) and factor.any():
-        solved[reach:] += factor[reach:] * solved[:-reach]
-        factor[reach:] = factor[reach:] * factor[:-reach]
-        reach *= 2
-    return solved
+__all__ = ["recurrence"]

@@ -2,36 +2,26 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import polars as pl
 import typer
 
+from dpcli.artifacts.cohort import Prepared
+from dpcli.artifacts.extract import Extracted
+from dpcli.artifacts.simulated import Simulated
+from dpcli.cohort.codebook import Codebook
 from dpcli.io import storage
-from dpcli.io.columns import (
-    ADDED_BY_STEPS,
-    MAX_ROWS,
-    label_texts,
-    require_at_most,
-)
-from dpcli.io.containers import TRANSITION_KINDS, Artifact, Table, provenance
+from dpcli.io.columns import ADDED_BY_STEPS, MAX_ROWS, require_at_most
+from dpcli.io.containers import TRANSITION_KINDS, Artifact, Table
 from dpcli.io.sources import CSV_SUMMARY, is_from_csv, plain_columns, read_extract
-from dpcli.preparation import assembly, tally
-from dpcli.preparation.csv_types import with_types
-from dpcli.preparation.doses import describe_doses, fit_doses, require_clear_blanks
-from dpcli.preparation.drift import refuse_drift
-from dpcli.preparation.extract import Extract, arrange
-from dpcli.preparation.recipe import Recipe, spell_out
-from dpcli.preparation.rewards import with_rewards
+from dpcli.preparation import building, tally
+from dpcli.preparation.doses import describe_doses
+from dpcli.preparation.recipe import Recipe
 from dpcli.preparation.settings import PrepareSettings
-from dpcli.preparation.vetting import choose_readings
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import stage
 from dpcli.steps.options import Output
-
-# What describes the rows themselves, and so stays true when a table is prepared again.
-LASTING = ("doses", "mortality", "simulation")
 
 
 def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = None) -> Table:
@@ -39,35 +29,20 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
 
     With `like`, follow the recipe stored in that artifact instead of fitting one.
     """
-    source = _source(table)
-    recipe = None if like is None else _stored_recipe(like, table).adapted(source, settings)
-    resolved = spell_out(settings, source) if recipe is None else recipe.settings
-    left_out: dict[str, list[str]] = {}
+    source, is_text = _source(table), is_from_csv(table)
+    stored = None if like is None else _stored_recipe(like, table)
     with stage("Preparing the table"):
-        if is_from_csv(table):
-            source = with_types(source, resolved, recipe.readings if recipe else [])
-        ordered = arrange(source, resolved)
-        if recipe is None:
-            extract = _with_roles(ordered, resolved)
-            recipe, left_out = _fit(extract, resolved)
+        if stored is None:
+            built = building.fit(source, settings, is_text=is_text)
         else:
-            refuse_drift(ordered, recipe)
-            grown = ordered.with_next_step(recipe.spacing) if settings.next_step else ordered
-            extract = _with_roles(grown, resolved)
-        extract = assembly.with_dose_actions(extract, recipe)
-        state = assembly.build_state(extract, recipe)
-        if like is None:
-            recipe = replace(recipe, features=state.sources)
-        frame = assembly.assemble(extract, recipe, state)
+            built = building.follow(source, stored, settings, is_text=is_text)
     n_blank = table.header.summary.get(CSV_SUMMARY, {}).get("blank_rows", 0)
-    dropped = {
-        "blank": n_blank + len(table.frame) - len(source),
-        "repeated": len(source) - len(ordered),
-        "beyond_max_steps": len(ordered) - extract.rows.count(),
-    }
-    summary = tally.count(extract, state) | {"left_out": left_out, "dropped_rows": dropped}
-    tally.tell(summary, resolved, is_like=like is not None)
-    return _artifact(frame, table, like, settings, recipe, summary)
+    blank = {"blank": n_blank + len(table.frame) - len(source)}
+    summary = replace(built.summary, dropped_rows=blank | built.summary.dropped_rows)
+    tally.tell(summary, built.recipe)
+    record = _record(table, built.recipe, summary)
+    inputs = {"table": table} if like is None else {"table": table, "like": like}
+    return replace(record, recipe=stored or built.recipe).table(built.frame, settings, inputs)
 
 
 def _source(table: Table) -> pl.DataFrame:
@@ -84,69 +59,31 @@ def _source(table: Table) -> pl.DataFrame:
 
 
 def _stored_recipe(like: Artifact, table: Table) -> Recipe:
-    if "recipe" not in like.header.fitted:
+    if (prepared := Prepared.carried_by(like)) is None:
         raise InputError(
             f"the --like {like.header.kind} file holds no recipe, because its table did not come "
             "from `dpcli prepare`; give new rows the same columns and use them as they are"
         )
-    if "recipe" in table.header.fitted:
+    if Prepared.carried_by(table):
         raise InputError("the table has been prepared already; give --like the raw extract")
-    return Recipe.from_json(like.header.fitted["recipe"])
+    return prepared.recipe
 
 
-def _with_roles(extract: Extract, settings: PrepareSettings) -> Extract:
-    if settings.action:
-        extract = assembly.with_labelled_actions(extract, settings.action)
-    if settings.next_step:
-        return extract.with_roles(pl.Series("terminal", np.zeros(len(extract), bool)))
-    return with_rewards(extract, settings)
-
-
-def _fit(extract: Extract, settings: PrepareSettings) -> tuple[Recipe, dict[str, list[str]]]:
-    if not extract.cohort.is_train.any():
-        raise InputError("no patient is on the training side of the split; lower --test-share")
-    if settings.lag and extract.trajectories.is_first.all():
-        raise InputError(
-            "every trajectory has one row, so there is no previous row to take measurements "
-            "from; if they precede the dose, say so with --lag 0"
-        )
-    require_clear_blanks(extract, settings)
-    train = extract.subset(extract.cohort.is_train)
-    doses = fit_doses(train, settings)
-    readings, left_out = choose_readings(train, extract, settings)
-    labels = label_texts(train.cohort.labels) if settings.previous_action else []
-    timing = train.usual_spacing(), train.latest_start()
-    return Recipe(
-        settings, sorted(extract.source.columns), readings, doses, labels, *timing
-    ), left_out
-
-
-def _artifact(
-    frame: pl.DataFrame,
-    table: Table,
-    like: Artifact | None,
-    settings: PrepareSettings,
-    recipe: Recipe,
-    summary: dict[str, Any],
-) -> Table:
-    """Record the recipe, and nothing that was fitted on another version of these rows."""
-    inputs = {"table": table} if like is None else {"table": table, "like": like}
-    fitted = {key: value for key, value in table.header.fitted.items() if key in LASTING}
-    fitted["recipe"] = recipe.to_json() if like is None else like.header.fitted["recipe"]
-    if recipe.doses:
-        fitted["doses"] = describe_doses(recipe.doses)
-    elif recipe.settings.action != "action":
-        fitted.pop("doses", None)
-    if recipe.settings.reward != "reward" or recipe.settings.in_range:
-        fitted["mortality"] = bool(recipe.settings.death) and not recipe.settings.in_range
-    record = provenance("cohort", settings, inputs, step="prepare", summary=summary, fitted=fitted)
-    carried = record["header"]
-    header = replace(
-        carried,
-        fitted={key: carried.fitted[key] for key in fitted},
-        summary={"prepare": carried.summary["prepare"]},
+def _record(table: Table, recipe: Recipe, summary: tally.PrepareSummary) -> Prepared:
+    """Keep what describes the rows themselves, and nothing fitted on another version of them."""
+    settings, earlier = recipe.settings, Prepared.carried_by(table)
+    doses = Codebook.of(table.header).doses if settings.action == "action" else None
+    mortality = bool(settings.death) and not (settings.in_range or settings.reward)
+    keeps_reward = settings.reward == "reward" and not (settings.in_range or settings.death)
+    simulated = Simulated.carried_by(table)
+    return Prepared(
+        simulated=simulated and replace(simulated, summary=None),
+        extracted=Extracted.carried_by(table),
+        summary=summary,
+        recipe=recipe,
+        doses=describe_doses(recipe.doses) if recipe.doses else doses,
+        mortality=(earlier.mortality if earlier else None) if keeps_reward else mortality,
     )
-    return Table(frame, header=header, origins=record["origins"])
 
 
 def command(

@@ -34,7 +34,7 @@ def test_one_patient_is_prepared_as_among_the_rest(make_extract, prepared, cohor
 
 
 def test_new_rows_need_no_outcome_or_dose_and_are_not_shortened(make_extract, prepared):
-    like = prepared(make_extract(), max_steps=5)
+    like = prepared(make_extract(), max_steps=5, previous_action=False)
     tonight = make_extract(1).drop("died", "fluid", "vaso", "person")
     frame = prepared(tonight, like=like).frame
     assert len(frame) == len(tonight)

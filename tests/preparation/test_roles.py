@@ -66,7 +66,7 @@ def test_death_gives_the_last_row_its_reward_and_outcome(by_hand, died):
 
 def test_an_unknown_outcome_is_a_cut_off_stay(by_hand):
     table = by_hand({"died": [None] * 4 + [0, 0]}, death="died")
-    assert table.frame.select("reward", "terminal", "outcome").row(3) == (0, False, None)
+    assert table.frame.select("reward", "terminal", "outcome").row(3) == (None, False, None)
     assert table.header.summary["prepare"]["n_cut_off"] == 1
 
 

@@ -115,7 +115,8 @@ def test_only_vetted_columns_are_features_for_later_steps(by_hand):
     left_out = {"identifiers": ["hadm_id"], "empty": ["empty"], "dates": ["seen"]}
     assert table.header.summary["prepare"]["left_out"] == left_out
     features = choose_features(read_cohort(table), FeatureSettings())
-    assert features.names == ["first_step", "lab", "lab_ever_measured", "lab_measured", "map"]
+    assert features.clinical == ["drug_previous", "lab", "map"]
+    assert features.previous == ["drug_previous"]
     assert features.indicators == ["lab_ever_measured", "lab_measured"]
     without_lab = choose_features(read_cohort(table), FeatureSettings(exclude=["lab"]))
-    assert without_lab.names == ["first_step", "map"]
+    assert without_lab.names == ["drug_previous", "first_step", "map"]
