@@ -31,20 +31,12 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"dpcli.{_FROM_MODULES[name]}"), name)
     if name not in _FROM_STEPS:
         raise AttributeError(f"module 'dpcli' has no attribute {name!r}")
+    from dpcli.runtime.threads import one_thread
+
     found = getattr(_FROM_STEPS[name].load(), name)
-    globals()[name] = _one_blas_thread()(found) if isinstance(found, FunctionType) else found
+    globals()[name] = one_thread()(found) if isinstance(found, FunctionType) else found
     return globals()[name]
 
 
 def __dir__() -> list[str]:
     return ["__version__", *__all__]
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """Do for the length of a step what `limit_threads` does for a command, and for its reason."""
-    import scipy.linalg  # noqa: F401  (only a library that is loaded can be limited)
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"):
-        yield

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from dpcli.cli.main import main
-from dpcli.runtime.parallel import limit_threads
+from dpcli.runtime.threads import limit_threads
 
 ROOT = Path(__file__).resolve().parent.parent
 
