@@ -5,7 +5,7 @@ from typing import Literal
 
 from dpcli.artifacts.cohort import Source
 from dpcli.artifacts.record import Record
-from dpcli.evaluation.outcomes import Outcome
+from dpcli.evaluation.endpoints import Endpoint
 from dpcli.policy.strategy import Strategy
 
 
@@ -35,7 +35,7 @@ class Candidate:
 class Protocol:
     """The trial that was emulated: what hospitals must share for their answers to be pooled."""
 
-    outcomes: list[Outcome]  # the main one first
+    outcomes: list[Endpoint]  # the main one first
     include: list[str] = field(default_factory=list)
     start_when: list[str] = field(default_factory=list)
     decide_when: list[str] = field(default_factory=list)

@@ -1,10 +1,10 @@
 """Answers in plain words."""
 
+from dpcli.evaluation.endpoints import Endpoint
 from dpcli.evaluation.findings import Answer
-from dpcli.evaluation.outcomes import Outcome
 
 
-def direction(gain: float, outcome: Outcome) -> str:
+def direction(gain: float, outcome: Endpoint) -> str:
     """Return the verdict on a gain that is not chance. A plain number has no better direction."""
     words = ("lower", "higher") if outcome.kind == "number" else ("worse", "better")
     return words[gain > 0]
@@ -19,7 +19,7 @@ def interval_text(row: Answer, name: str, style: str, scale: float = 1.0) -> str
     return f"{centre:{style}} ({lower:{style}} to {upper:{style}})"
 
 
-def gain_text(row: Answer, outcome: Outcome) -> str:
+def gain_text(row: Answer, outcome: Endpoint) -> str:
     if row.gain is None:
         return f"no estimate ({row.reason})"
     if outcome.risk_per_value:

@@ -18,8 +18,8 @@ from dpcli.artifacts.evaluation import (
     PoolSummary,
     Protocol,
 )
+from dpcli.evaluation.endpoints import Endpoint
 from dpcli.evaluation.findings import Answer, Finding, PooledFinding
-from dpcli.evaluation.outcomes import Outcome
 from dpcli.evaluation.pooling import common_effect, heterogeneity, random_effects
 from dpcli.evaluation.wording import direction, gain_text, question_text
 from dpcli.io import storage
@@ -117,7 +117,7 @@ def _definitions(summary: EvaluationSummary) -> dict[str, Candidate]:
 
 
 def _pooled_rows(
-    found: Mapping[str, Finding], outcome: Outcome, n_compared: int
+    found: Mapping[str, Finding], outcome: Endpoint, n_compared: int
 ) -> list[PooledFinding]:
     """Return the pooled rows, then each hospital's. One that failed its checks has no weight."""
     used = {name: row for name, row in found.items() if row.passes_checks and row.standard_error}
@@ -174,7 +174,7 @@ def _ratio(rows: Sequence[Finding], estimator: str) -> tuple[float, ...] | None:
     return tuple(np.exp([average.value, *average.interval()]).tolist())
 
 
-def _describe(rows: Sequence[PooledFinding], outcome: Outcome) -> Iterator[str]:
+def _describe(rows: Sequence[PooledFinding], outcome: Endpoint) -> Iterator[str]:
     first = rows[0]
     yield f"{question_text(first)}: {first.verdict} ({first.reason})."
     titles = {"random-effects": "Hospitals like these", "common-effect": "These hospitals"}

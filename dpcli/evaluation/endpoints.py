@@ -1,4 +1,4 @@
-"""Outcomes other than the table's reward, each as a reward per row.
+"""What is compared: the table's reward, or another outcome turned into a reward per row.
 
 Whoever dies or leaves first has not had an event, so its risk is the cumulative incidence with
 death as a competing risk: the total effect, which includes whatever works through survival.
@@ -20,8 +20,8 @@ ENDING_WORDS = r"(?:vital_?|discharge_?)?(?:status|outcome)|.*discharge_?status|
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What is compared. A value is higher where the outcome is better, or else larger."""
+class Endpoint:
+    """An outcome. Its value is higher where the outcome is better, or else larger."""
 
     name: str
     # mortality: -1 for the event and 1 without. event: 0 for the event and 1 without.
