@@ -13,6 +13,7 @@ import typer
 from dpcli.cli.config import Config, read_config
 from dpcli.cli.console import showing_progress
 from dpcli.cli.options import CLUSTER, COMMON, flags, keyword
+from dpcli.io.access import Origin
 from dpcli.io.atomic import PIPE, require_writable
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.parallel import workers
@@ -76,7 +77,7 @@ def as_typer_command(name: str) -> Callable[..., None]:
             whole = command.function.__annotations__["settings"]
             arguments["settings"] = parts["settings"] if "settings" in parts else whole(**parts)
         if "output" in command.own and command.own["output"].annotation is Output:
-            _require_output(values)
+            _require_output(name, values)
         with showing_progress(quiet=values["quiet"]), _workers(values):
             try:
                 command.function(**arguments)
@@ -133,13 +134,19 @@ def _settings(context: typer.Context, name: str, group: str, values: dict[str, A
     return settings(**{key: given[key] for key in settings.model_fields if key in given})
 
 
-def _require_output(values: dict[str, Any]) -> None:
+def _require_output(name: str, values: dict[str, Any]) -> None:
     """Refuse a bad output before the work, not after it."""
+    from dpcli.io.containers import KINDS
+    from dpcli.io.storage import require_suffix
+
     output: Path = values["output"]
     others = list(_paths(value for key, value in values.items() if key != "output"))
-    require_writable(output, [path.stat() for path in others if path.is_file()])
+    require_writable(output, [Origin.of(path) for path in others if path.is_file()])
     if output != PIPE and any(output.resolve() == path.resolve() for path in others):
         raise InputError(f"the output {output} is named twice; choose another name")
+    for kind, about in KINDS.items():
+        if f"`dpcli {name.replace('_', '-')}`" in about.made_by:
+            require_suffix(output, kind)
 
 
 def _paths(values: Iterable[Any]) -> Iterator[Path]:

@@ -1,20 +1,23 @@
 """Putting bytes in a file or a pipe so that nothing is lost, half-written or over-shared."""
 
-import fcntl
 import glob
+import hashlib
 import os
 import stat
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
+from dpcli.io.access import Origin, entries, restrict
 from dpcli.runtime.errors import InputError
 
 PIPE = Path("-")
 
 
-def require_writable(target: Path, origins: Sequence[os.stat_result]) -> None:
+def require_writable(target: Path, origins: Sequence[Origin]) -> None:
     """Refuse a target that cannot be written, or that is one of the inputs."""
     if target == PIPE:
         if sys.stdout is None or sys.stdout.isatty():
@@ -27,44 +30,76 @@ def require_writable(target: Path, origins: Sequence[os.stat_result]) -> None:
             raise InputError(f"the folder of the output {target} does not exist")
         if not _is_stream(target) and not os.access(target.resolve().parent, os.W_OK):
             raise InputError(f"the folder of the output {target} is read-only")
-        if is_one_of(target, origins):
+        piped = {digest for origin in origins for digest in origin.contents}
+        if is_one_of(target, origins) or (piped and file_digest(target) in piped):
             raise InputError(f"the output {target} is also an input; choose another name")
+        require_outside(target, origins)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None
 
 
-def is_one_of(path: Path, origins: Sequence[os.stat_result]) -> bool:
-    return path.is_file() and any(os.path.samestat(path.stat(), origin) for origin in origins)
+def require_outside(target: Path, origins: Sequence[Origin]) -> None:
+    """Refuse a target in a folder that was read as one table."""
+    folders = [origin for origin in origins if stat.S_ISDIR(origin.status.st_mode)]
+    places = (target.resolve(), *target.resolve().parents, *target.parent.resolve().parents)
+    if any(is_one_of(place, folders) for place in (target.parent, *places)):
+        raise InputError(
+            f"the output {target} is inside an input folder, where the next run would take it for "
+            "a part of the table; write it elsewhere"
+        )
+
+
+def is_one_of(path: Path, origins: Sequence[Origin]) -> bool:
+    if not (path.is_file() or path.is_dir()):
+        return False
+    status = path.stat()
+    return any(os.path.samestat(status, origin.status) for origin in origins)
+
+
+def file_digest(path: Path) -> str:
+    """Return a file's SHA-256, or nothing if it is no file or cannot be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
 
 
 def write_bytes(
     target: Path,
     payload: bytes | memoryview,
-    origins: Sequence[os.stat_result] = (),
+    origins: Sequence[Origin] = (),
     *,
     private: bool = False,
 ) -> None:
+    with writing(target, origins, private=private) as file:
+        file.write(payload)
+
+
+@contextmanager
+def writing(target: Path, origins: Sequence[Origin], *, private: bool) -> Iterator[BinaryIO]:
     """Replace `target` whole or not at all. A `private` file is as closed as its origins."""
     require_writable(target, origins)
     try:
         if target == PIPE:
             with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:
-                pipe.write(payload)
+                yield pipe
         elif _is_stream(target):
-            target.write_bytes(payload)
+            with target.open("wb") as pipe:
+                yield pipe
         else:
-            _replace(target.resolve(), payload, origins if private else ())
+            with _replacing(target.resolve(), origins if private else ()) as file:
+                yield file
     except OSError as error:
         name = "standard output" if target == PIPE else target
         raise InputError(f"cannot write {name}: {error.strerror}") from None
 
 
-def restrict(path: Path, origins: Sequence[os.stat_result]) -> None:
-    """Take from a file the permissions that one of its origins does not grant."""
-    info = path.stat()
-    mode = stat.S_IMODE(info.st_mode)
-    if excess := mode & ~_shared_mode(origins, info.st_gid) & 0o066:
-        path.chmod(mode & ~excess)
+def lock(file: BinaryIO, *, wait: bool) -> bool:
+    """Hold a file against other jobs until it is closed, and say whether that succeeded."""
+    from filelock import lock_descriptor
+
+    return lock_descriptor(file.fileno(), blocking=wait)
 
 
 def _is_stream(target: Path) -> bool:
@@ -72,47 +107,42 @@ def _is_stream(target: Path) -> bool:
     return target.exists() and not target.is_file()
 
 
-def _replace(target: Path, payload: bytes | memoryview, origins: Sequence[os.stat_result]) -> None:
+@contextmanager
+def _replacing(target: Path, origins: Sequence[Origin]) -> Iterator[BinaryIO]:
     prefix = f".{target.name[:50]}."  # short enough for any file system, even in UTF-8
     _remove_abandoned(target.parent, prefix)
-    partial = target.with_name(f"{prefix}{os.urandom(6).hex()}.partial")
+    draft = target.with_name(f"{prefix}{os.urandom(6).hex()}.partial")
     with suppress(FileNotFoundError):  # an output that someone has closed stays closed
-        origins = [*origins, target.stat()]
-    mode = _shared_mode(origins, _new_file_group(target.parent))
+        origins = [*origins, Origin.of(target)]
     try:
-        with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        # The draft starts closed, since whoever opened it early could go on reading. An empty
+        # sample shows what the umask and the folder's defaults would have given it.
+        with (sample := draft.with_suffix(".sample")).open("xb") as file:
+            usual = entries(file.fileno())
+        sample.unlink(missing_ok=True)
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             with suppress(OSError):  # without locks, nothing is taken for abandoned either
-                fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(payload)
+                lock(file, wait=True)
+            with suppress(OSError):  # a file system that keeps no permissions
+                restrict(draft, origins, usual)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-            partial.replace(target)
+            if sys.platform == "win32":  # it cannot rename an open file
+                file.close()
+            draft.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def _remove_abandoned(folder: Path, prefix: str) -> None:
     """Delete what killed jobs left. A live one holds its lock from before its first byte."""
-    for partial in folder.glob(f"{glob.escape(prefix)}*.partial"):
-        with suppress(OSError), partial.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if partial.stat().st_size:
-                partial.unlink()
-
-
-def _new_file_group(folder: Path) -> int:
-    info = folder.stat()
-    inherits = sys.platform != "linux" or info.st_mode & stat.S_ISGID
-    return info.st_gid if inherits else os.getegid()
-
-
-def _shared_mode(origins: Sequence[os.stat_result], group: int) -> int:
-    """Return the permissions that every origin grants. A pipe grants none to others."""
-    mode = 0o666
-    for origin in origins:
-        granted = origin.st_mode if stat.S_ISREG(origin.st_mode) else 0
-        if origin.st_gid != group:  # our group's members were just "others" to that file
-            others = granted & (granted >> 3) & 0o007
-            granted = others << 3 | others
-        mode &= granted | 0o600
-    return mode
+    for sample in folder.glob(f"{glob.escape(prefix)}*.sample"):
+        with suppress(OSError):
+            sample.unlink()
+    for draft in folder.glob(f"{glob.escape(prefix)}*.partial"):
+        with suppress(OSError):
+            with draft.open("r+b") as file:
+                is_abandoned = lock(file, wait=False) and draft.stat().st_size
+            if is_abandoned:
+                draft.unlink()

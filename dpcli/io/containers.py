@@ -1,7 +1,6 @@
 """Artifacts in memory: a table or an archive of arrays, each with a header."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from dpcli import __version__
+from dpcli.io.access import Origin
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.settings import Settings
 
@@ -22,28 +22,30 @@ MIN_PATIENTS = 11
 class Kind:
     made_by: str
     patient_level: bool
+    fits_text: bool = False  # a table that is of use without its header, and so can be CSV
 
 
 KINDS = {
-    "table": Kind("your data warehouse or `dpcli simulate`", patient_level=True),
+    "table": Kind("your data warehouse or `dpcli simulate`", patient_level=True, fits_text=True),
     "cohort": Kind("`dpcli prepare`", patient_level=True),
     "kernel": Kind("`dpcli learn-kernel`", patient_level=False),
     "dps": Kind("`dpcli find-dps`", patient_level=True),
     "policy": Kind("`dpcli fit-q`", patient_level=True),
-    "advice": Kind("`dpcli recommend`", patient_level=True),
-    "evaluation": Kind("`dpcli evaluate`", patient_level=False),
+    "advice": Kind("`dpcli recommend`", patient_level=True, fits_text=True),
+    "evaluation": Kind("`dpcli evaluate`", patient_level=False, fits_text=True),
     "clusters": Kind("`dpcli cluster`", patient_level=True),
     "mdp": Kind("`dpcli compress`", patient_level=False),
-    "visits": Kind("`dpcli compress --visits`", patient_level=True),
-    "edges": Kind("`dpcli compress --edges`", patient_level=False),
+    "visits": Kind("`dpcli compress --visits`", patient_level=True, fits_text=True),
+    "edges": Kind("`dpcli compress --edges`", patient_level=False, fits_text=True),
     "plan": Kind("`dpcli plan`", patient_level=False),
     "extract": Kind("`dpcli extract`", patient_level=True),
-    "sites": Kind("`dpcli compare`", patient_level=False),
-    "precedents": Kind("`dpcli precedents`", patient_level=True),
-    "pooled": Kind("`dpcli pool`", patient_level=False),
-    "sweep": Kind("`dpcli sweep`", patient_level=False),
+    "sites": Kind("`dpcli compare`", patient_level=False, fits_text=True),
+    "precedents": Kind("`dpcli precedents`", patient_level=True, fits_text=True),
+    "pooled": Kind("`dpcli pool`", patient_level=False, fits_text=True),
+    "sweep": Kind("`dpcli sweep`", patient_level=False, fits_text=True),
 }
 TRANSITION_KINDS = ("table", "cohort", "dps", "clusters")
+SOURCE_KINDS = (*TRANSITION_KINDS, "extract")  # what `prepare` takes
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Header:
 class Artifact:
     header: Header = field(default_factory=Header)
     # The files that it came from: it may not replace them, nor be more readable than they are.
-    origins: tuple[os.stat_result, ...] = ()
+    origins: tuple[Origin, ...] = ()
     digest: str | None = None  # known once read or written
 
     @property

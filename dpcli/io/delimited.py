@@ -1,25 +1,33 @@
 """Reading CSV and TSV as R, spreadsheets and SQL clients save them."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
+from typing import IO
 
 import polars as pl
 
-from dpcli.io.columns import quoted, require_plain_names
-from dpcli.io.decimals import with_decimal_points
-from dpcli.io.settings import ReadingSettings
+from dpcli.io.columns import require_plain_names
+from dpcli.io.inputs import require_distinct_names, require_room
+from dpcli.io.quotes import with_regular_quotes
 from dpcli.runtime.errors import InputError
 
-GZIP_MAGIC = b"\x1f\x8b"
 SEPARATORS = "\t;,|"
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 2_000_000
-SQL_FOOTER = re.compile(r"\n\(\d+ rows?(?: affected)?\)\s*$")
+SQL_FOOTER = re.compile(
+    r"(?:\n\(\d+ row(?:s|\(s\))?(?: affected)?\)\s*?|\n\d+ rows? selected\.\s*?"
+    r"|\nCompletion time: \S+\s*?)+$"
+)
+
+
+@dataclass
+class TextCells:
+    frame: pl.DataFrame
+    separator: str
+    n_blank: int  # blank or decorative rows that were dropped
 
 
 @dataclass(frozen=True)
@@ -30,15 +38,27 @@ class _Layout:
     agreement: float  # share of the sampled rows that are as wide as the table
 
 
-def parse_delimited(
-    payload: bytes, name: str, settings: ReadingSettings
-) -> tuple[pl.DataFrame, int]:
-    """Return the cells as text, and the number of blank or decorative rows that were dropped."""
-    text = _decode(payload, name, settings.encoding)
-    if footer := SQL_FOOTER.search(text, max(len(text) - 100, 0)):
+def decode(file: IO[bytes], name: str, encoding: str) -> str:
+    try:
+        with io.TextIOWrapper(file, encoding) as text:
+            return text.read().removeprefix("\ufeff")
+    except LookupError:
+        raise InputError(f"--encoding: {encoding!r} is not a text encoding") from None
+    except UnicodeError:
+        raise InputError(
+            f"{name} is neither Parquet nor text in {encoding}; name its encoding with "
+            "`dpcli prepare --encoding` (Excel on Windows writes cp1252 or utf-16), or give it "
+            "the suffix of its format"
+        ) from None
+
+
+def split_text(text: str, name: str) -> TextCells:
+    if footer := SQL_FOOTER.search(text, max(len(text) - 200, 0)):
         text = text[: footer.start()]
+    require_room(text.count("\n") - 1, 0)
     layout = _find_layout(text[:SAMPLE_CHARACTERS], name)
-    body = "".join(text.split("\n", layout.header_lines)[layout.header_lines :]).encode()
+    text = "".join(text.split("\n", layout.header_lines)[layout.header_lines :])
+    body = with_regular_quotes(text, layout.separator, len(layout.names), name).encode()
     del text
     cells = _split_cells(body, layout, name)
     is_filler = _is_filler(cells, layout.names)
@@ -48,27 +68,11 @@ def parse_delimited(
     # A column without a name holds row numbers, or nothing.
     named = {old: new for old, new in zip(frame.columns, layout.names, strict=True) if new}
     frame = frame.select(list(named)).rename(named)
-    return with_decimal_points(frame, settings.decimal, layout.separator), int(is_filler.sum())
-
-
-def _decode(payload: bytes, name: str, encoding: str) -> str:
-    try:
-        if payload.startswith(GZIP_MAGIC):
-            payload = gzip.decompress(payload)
-        text = io.TextIOWrapper(io.BytesIO(payload), encoding).read()
-    except (OSError, EOFError, zlib.error):
-        raise InputError(f"{name} is a truncated or damaged gzip file") from None
-    except LookupError:
-        raise InputError(f"--encoding: {encoding!r} is not a text encoding") from None
-    except UnicodeError:
-        raise InputError(
-            f"{name} is neither Parquet nor text in {encoding}; name its encoding with "
-            "`dpcli prepare --encoding` (Excel on Windows writes cp1252 or utf-16)"
-        ) from None
-    return text.removeprefix("\ufeff")
+    return TextCells(frame, layout.separator, int(is_filler.sum()))
 
 
 def _find_layout(sample: str, name: str) -> _Layout:
+    csv.field_size_limit(max(csv.field_size_limit(), SAMPLE_CHARACTERS))
     layouts = [layout for mark in SEPARATORS if (layout := _layout_with(sample, mark))]
     if not layouts:
         raise InputError(
@@ -76,8 +80,7 @@ def _find_layout(sample: str, name: str) -> _Layout:
             "commas, semicolons, tabs or bars"
         )
     layout = max(layouts, key=lambda layout: (round(layout.agreement, 1), len(layout.names)))
-    if repeated := [column for column, n in Counter(layout.names).items() if column and n > 1]:
-        raise InputError(f"{name} has several columns named {quoted(repeated)}; rename them")
+    require_distinct_names(layout.names)
     require_plain_names(layout.names)
     return layout
 

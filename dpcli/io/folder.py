@@ -5,15 +5,21 @@ from the report backwards, and then reveals the new ones, from the first step fo
 visible files are always the first steps of one run, and all of it if the report is there.
 """
 
-import fcntl
-import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dpcli.io.atomic import PIPE, is_one_of, require_writable, restrict, write_bytes
+from dpcli.io.access import Origin, restrict
+from dpcli.io.atomic import (
+    PIPE,
+    file_digest,
+    is_one_of,
+    lock,
+    require_outside,
+    require_writable,
+    write_bytes,
+)
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 
@@ -24,7 +30,7 @@ LEDGER, LOCK = ".run.json", ".run.lock"
 class RunFolder:
     """A `key` is a digest of all that decides a file's bytes: step, settings and inputs."""
 
-    def __init__(self, path: Path, files: Sequence[str], origins: Sequence[os.stat_result]) -> None:
+    def __init__(self, path: Path, files: Sequence[str], origins: Sequence[Origin]) -> None:
         self.path, self.files, self.origins = path, files, origins
         self.ledger = _read_ledger(path / LEDGER)  # key: SHA-256 of the file that it gave
         self.current: dict[str, str] = {}  # this run's files so far, with their keys
@@ -33,7 +39,7 @@ class RunFolder:
     def find(self, name: str, key: str) -> Path | None:
         """Return the file that an earlier run made for `key`, if it is intact, and keep it."""
         for path in (self.path / name, self._hidden(name)):
-            if key in self.ledger and _digest(path) == self.ledger[key]:
+            if key in self.ledger and file_digest(path) == self.ledger[key]:
                 self.current[name] = key
                 if path.name != name:
                     self.pending.add(name)
@@ -45,7 +51,7 @@ class RunFolder:
         write(self._hidden(name))
         self.current[name] = key
         self.pending.add(name)
-        self.ledger[key] = _digest(self._hidden(name))
+        self.ledger[key] = file_digest(self._hidden(name))
         self._write_ledger()
         if not self._out_of_date():
             self._publish()
@@ -62,7 +68,7 @@ class RunFolder:
         with _refusing_failures(self.path):
             for name in reversed(self._out_of_date()):
                 if name in self.pending:  # an output that someone has closed stays closed
-                    restrict(self._hidden(name), [(self.path / name).stat()])
+                    restrict(self._hidden(name), [Origin.of(self.path / name)])
                 (self.path / name).unlink()
             for name in sorted(self.pending, key=self.files.index):
                 self._hidden(name).replace(self.path / name)
@@ -82,7 +88,7 @@ class RunFolder:
         path = self.path / name
         if is_one_of(path, self.origins):
             return True
-        return name == COHORT and _digest(path) not in self.ledger.values()
+        return name == COHORT and file_digest(path) not in self.ledger.values()
 
     def _hidden(self, name: str) -> Path:
         return self.path / f".{name}.pending"
@@ -93,7 +99,7 @@ class RunFolder:
 
 @contextmanager
 def open_folder(
-    path: Path, files: Sequence[str], names: Sequence[str], origins: Sequence[os.stat_result]
+    path: Path, files: Sequence[str], names: Sequence[str], origins: Sequence[Origin]
 ) -> Iterator[RunFolder]:
     """Create the folder and hold it against other runs, to write `names` from `origins`.
 
@@ -102,17 +108,16 @@ def open_folder(
     if path == PIPE or (path.exists() and not path.is_dir()):
         raise InputError(f"the output of `run` is a folder, which {path} is not")
     with _refusing_failures(path):
+        require_outside(path, origins)
         path.mkdir(parents=True, exist_ok=True)
         for name in names:
             require_writable(path / name, origins)
-        lock = (path / LOCK).open("ab")
-    with lock:
+        held = (path / LOCK).open("ab")
+    with held:
         with _refusing_failures(path):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not lock(held, wait=False):
                 note(f"Waiting for another run to finish with {path}.")
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                lock(held, wait=True)
         folder = RunFolder(path, files, origins)
         yield folder
         folder.finish()
@@ -124,13 +129,6 @@ def _refusing_failures(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot write in {folder}: {error.strerror}") from None
-
-
-def _digest(path: Path) -> str:
-    """Return a file's SHA-256, or nothing if it cannot be read."""
-    with suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-    return ""
 
 
 def _read_ledger(path: Path) -> dict[str, str]:

@@ -11,6 +11,7 @@ class ReadingSettings(Settings):
     """How a file spells its text, numbers and dates."""
 
     encoding: str = Field(default="utf-8", description="Encoding of a CSV file, such as cp1252.")
+    sheet: str | None = Field(default=None, description="Sheet of a workbook that has several.")
     decimal: Literal["point", "comma"] | None = Field(
         default=None, description="Decimal mark of a CSV file, where the file leaves it open."
     )

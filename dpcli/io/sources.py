@@ -1,23 +1,25 @@
-"""Reading a table from wherever it was saved: Parquet, a folder of parts, CSV or TSV."""
+"""Reading a table from wherever it was saved: a file, a folder of parts, or a pipe."""
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 import polars as pl
 
-from dpcli.io import storage
 from dpcli.io.cells import as_ids, as_labels, parse_numbers, tidy, unread_cells
 from dpcli.io.columns import ADDED_BY_STEPS, ROLES, as_text, find_name, require_plain_names
-from dpcli.io.containers import TRANSITION_KINDS, Header, Table
-from dpcli.io.delimited import parse_delimited
+from dpcli.io.containers import Header, Table
+from dpcli.io.decimals import with_decimal_points
+from dpcli.io.delimited import TextCells
+from dpcli.io.formats import read_file
+from dpcli.io.inputs import opened, require_room
+from dpcli.io.parts import DELTA_LOG, find_parts, partition, read_delta
 from dpcli.io.settings import ReadingSettings
 from dpcli.io.times import as_times
 from dpcli.runtime.errors import InputError
 
 CSV_SUMMARY = "csv"
-SPARK_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_table(source: str | os.PathLike[str]) -> Table:
@@ -42,7 +44,12 @@ def is_from_csv(table: Table) -> bool:
 def read_extract(source: str | os.PathLike[str], settings: ReadingSettings | None = None) -> Table:
     """Read a table for `prepare`, which knows the columns' roles: text is left as text."""
     path, settings = Path(source), settings or ReadingSettings()
-    table = _read_parts(path) if path.is_dir() else _read_file(path, settings)
+    if os.path.isdir(path / DELTA_LOG):  # noqa: PTH112  (Path.is_dir raises in a closed folder)
+        table = read_delta(path)
+    elif os.path.isdir(path):  # noqa: PTH112
+        table = _read_parts(path, settings)
+    else:
+        table = _read_file(path, settings)
     table.frame = plain_columns(table.frame)
     return table
 
@@ -63,61 +70,61 @@ def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _read_file(path: Path, settings: ReadingSettings) -> Table:
-    name = storage.describe(path)
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{name} is a workbook; save its sheet as CSV")
-    payload, origin = storage.read_bytes(path)
-    if payload.startswith((storage.PARQUET_MAGIC, storage.ZIP_MAGIC)):
-        return _parse_parquet(payload, origin, name, *TRANSITION_KINDS)
-    frame, n_blank = parse_delimited(payload, name, settings)
-    header = Header(summary={CSV_SUMMARY: {"blank_rows": n_blank}})
-    digest = hashlib.sha256(payload).hexdigest()
-    return Table(frame, header=header, origins=(origin,), digest=digest)
-
-
-def _parse_parquet(payload: bytes, origin: os.stat_result, name: str, *kinds: str) -> Table:
-    table = storage.parse(payload, origin, name)
-    table.require(*kinds)
-    assert isinstance(table, Table)
+    with opened(path) as source:
+        found = read_file(source, path, settings)
+    table = _from_text(found, settings) if isinstance(found, TextCells) else found
+    table.origins, table.digest = table.origins or (source.origin,), source.digest
     return table
 
 
-def _read_parts(folder: Path) -> Table:
-    """Read what Spark, DuckDB or Arrow wrote as a folder, with its `column=value` subfolders."""
-    paths = [
-        path
-        for path in sorted(folder.rglob("*.parquet"))
-        if path.is_file()
-        and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-    ]
-    if not paths:
-        raise InputError(f"the folder {folder} holds no Parquet file")
-    digest, frames, origins = hashlib.sha256(), [], []
+def _from_text(cells: TextCells, settings: ReadingSettings) -> Table:
+    frame = with_decimal_points(cells.frame, settings.decimal, cells.separator)
+    return Table(frame, header=Header(summary={CSV_SUMMARY: {"blank_rows": cells.n_blank}}))
+
+
+def _read_parts(folder: Path, settings: ReadingSettings) -> Table:
+    """Read a folder's files as one table, with the columns of its `column=value` subfolders."""
+    paths, origins = find_parts(folder)
+    digest, parts, n_rows = hashlib.sha256(), [], 0
+    keys: set[str] = set()
     for path in paths:
-        payload, origin = storage.read_bytes(path)
-        # A partition's folder name can be a patient's id, so messages do not show it.
-        part = _parse_parquet(payload, origin, f"a part of {folder}", *TRANSITION_KINDS)
-        frames.append(_with_partition(part.frame, path.relative_to(folder)))
-        digest.update(f"{path.parent.relative_to(folder)}:{part.digest}".encode())
-        origins.append(origin)
+        with opened(path, f"a file in the folder {folder}") as source:
+            part = read_file(source, path, settings)
+        relative = path.relative_to(folder)
+        added = {key: value for key, value in partition(relative).items() if key not in part.frame}
+        part.frame = part.frame.with_columns(
+            pl.repeat(value, len(part.frame), dtype=pl.String).alias(key)
+            for key, value in added.items()
+        )
+        require_room(n_rows := n_rows + len(part.frame), 0)
+        parts.append(part)
+        keys.update(added)
+        origins.append(source.origin)
+        digest.update(f"{relative.parent.as_posix()}:{source.digest}".encode())
+    texts = [part for part in parts if isinstance(part, TextCells)]
+    if 0 < len(texts) < len(parts):
+        raise InputError(f"the folder {folder} mixes text files with others; keep one table in it")
+    frame = _joined([part.frame for part in parts], folder)
+    for part in parts:
+        part.frame = part.frame.clear()
+    # Whole columns are quicker to gather from. One at a time, so as not to hold the table twice.
+    frame = pl.DataFrame([frame.drop_in_place(name).rechunk() for name in frame.columns])
+    if texts:  # the whole table settles the decimal mark, which one part may leave open
+        n_blank = sum(text.n_blank for text in texts)
+        table = _from_text(TextCells(frame, texts[0].separator, n_blank), settings)
+    else:
+        table = Table(frame.with_columns(as_ids(frame[key]) for key in keys))
+    table.origins, table.digest = tuple(origins), digest.hexdigest()
+    return table
+
+
+def _joined(frames: Sequence[pl.DataFrame], folder: Path) -> pl.DataFrame:
     if len({frozenset(frame.columns) for frame in frames}) > 1:
-        raise InputError(f"the Parquet files in {folder} have different columns")
+        raise InputError(f"the files in {folder} have different columns; keep one table in it")
     try:
-        frame = pl.concat(frames, how="diagonal_relaxed").rechunk()
+        return pl.concat(frames, how="diagonal_relaxed")
     except pl.exceptions.PolarsError:
-        raise InputError(f"the Parquet files in {folder} have different column types") from None
-    keys = [name for name in frame.columns if name not in part.frame.columns]
-    frame = frame.with_columns(as_ids(frame[name]) for name in keys)
-    return Table(frame, origins=tuple(origins), digest=digest.hexdigest())
-
-
-def _with_partition(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
-    pairs = (map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part)
-    return frame.with_columns(
-        pl.lit(None if value == SPARK_NULL else value, pl.String).alias(name)
-        for name, value in pairs
-        if name not in frame.columns
-    )
+        raise InputError(f"the files in {folder} have different column types") from None
 
 
 def _typed(text: pl.Series) -> pl.Series:

@@ -4,38 +4,65 @@ import hashlib
 import io
 import json
 import os
-import sys
-import zipfile
-import zlib
 from collections.abc import Collection
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import IO, BinaryIO, cast
 
 import numpy as np
 import polars as pl
 
 from dpcli import __version__
-from dpcli.io.atomic import PIPE, write_bytes
+from dpcli.io import suffixes
+from dpcli.io.atomic import write_bytes, writing
 from dpcli.io.containers import (
     FORMAT_VERSION,
     KINDS,
-    TRANSITION_KINDS,
+    SOURCE_KINDS,
     Archive,
     Artifact,
     Header,
     Table,
 )
+from dpcli.io.inputs import Input, describe, opened, refusing, require_room
+from dpcli.io.spreadsheet import as_delimited
 from dpcli.runtime.errors import InputError
 
 HEADER_KEY = "dpcli"
 PARQUET_MAGIC, ZIP_MAGIC = b"PAR1", b"PK\x03\x04"
+# A fixed size makes the bytes independent of how the columns lie in memory.
+ROW_GROUP_ROWS = 131_072
+COLUMNS_AT_ONCE = 8
 
 
 def write(artifact: Table | Archive, target: str | os.PathLike[str]) -> None:
-    """Write an artifact to a file, atomically, or to standard output if `target` is `-`."""
-    payload = _serialise(artifact)
-    write_bytes(Path(target), payload, artifact.origins, private=artifact.is_patient_level)
-    artifact.digest = hashlib.sha256(payload).hexdigest()
+    """Write an artifact to a file, atomically, or to standard output if `target` is `-`.
+
+    A table of results is written as text, without its header, if the name ends in .csv or .tsv.
+    """
+    path, origins, private = Path(target), artifact.origins, artifact.is_patient_level
+    require_suffix(path, artifact.header.kind)
+    if separator := suffixes.SEPARATORS.get(path.suffix.lower()):
+        assert isinstance(artifact, Table)
+        write_bytes(path, as_delimited(artifact.frame, separator), origins, private=private)
+    else:
+        with writing(path, origins, private=private) as file:
+            artifact.digest = _serialise(artifact, file)
+
+
+def require_suffix(target: Path, kind: str) -> None:
+    """Refuse a name that promises a format in which this kind of artifact is not written."""
+    suffix, fits_text = target.suffix.lower(), KINDS[kind].fits_text
+    if suffix in suffixes.SEPARATORS and not fits_text:
+        raise InputError(
+            f"a {kind} file carries what later steps need, which {suffix} cannot hold; "
+            "end the output's name in .parquet for a table, or else in .npz"
+        )
+    if suffix in suffixes.UNWRITTEN and not target.stem.endswith(".parquet"):
+        raise InputError(
+            f"{suffix} files are not written; end the output's name in "
+            + (".parquet, .csv or .tsv" if fits_text else ".parquet for a table, or else in .npz")
+        )
 
 
 def read(source: str | os.PathLike[str], *kinds: str) -> Table | Archive:
@@ -43,10 +70,10 @@ def read(source: str | os.PathLike[str], *kinds: str) -> Table | Archive:
 
     With `kinds`, any other kind is refused.
     """
-    payload, origin = read_bytes(Path(source))
-    artifact = parse(payload, origin, describe(Path(source)))
+    with opened(Path(source)) as stored:
+        artifact = parse(stored)
     if kinds:
-        artifact.require(*kinds, name=describe(Path(source)))
+        artifact.require(*kinds, name=stored.name)
     return artifact
 
 
@@ -58,36 +85,20 @@ def read_archive(source: str | os.PathLike[str], *kinds: str) -> Archive:
     return artifact
 
 
-def describe(source: Path) -> str:
-    return "standard input" if source == PIPE else str(source)
-
-
-def read_bytes(source: Path) -> tuple[bytes, os.stat_result]:
-    if source == PIPE and (sys.stdin is None or sys.stdin.isatty()):
-        raise InputError("`-` reads standard input; pipe a file into the command")
-    try:
-        if source == PIPE:
-            payload, origin = sys.stdin.buffer.read(), os.fstat(sys.stdin.fileno())
-        else:
-            with source.open("rb") as file:
-                payload, origin = file.read(), os.fstat(file.fileno())
-    except OSError as error:
-        raise InputError(f"cannot read {describe(source)}: {error.strerror}") from None
-    if not payload:
-        raise InputError(f"{describe(source)} is empty")
-    return payload, origin
-
-
-def parse(payload: bytes, origin: os.stat_result, name: str) -> Table | Archive:
-    """Turn a file's bytes into an artifact. `name` is for messages."""
+def parse(source: Input) -> Table | Archive:
     artifact: Table | Archive
-    if payload.startswith(PARQUET_MAGIC):
-        artifact = _parse_table(payload, name)
-    elif payload.startswith(ZIP_MAGIC):
-        artifact = _parse_archive(payload, name)
+    if source.starts_with(PARQUET_MAGIC):
+        with refusing(f"{source.name} is a truncated or damaged Parquet file"):
+            artifact = _parse_table(source.file, source.name)
+    elif source.starts_with(ZIP_MAGIC):
+        with refusing(f"{source.name} is a truncated or damaged NPZ file"):
+            artifact = _parse_archive(source.file, source.name)
     else:
-        raise InputError(f"{name} is neither a Parquet nor an NPZ file")
-    artifact.origins, artifact.digest = (origin,), hashlib.sha256(payload).hexdigest()
+        raise InputError(f"{source.name} is neither a Parquet nor an NPZ file")
+    origin = source.origin
+    if origin.contents:  # earlier commands of the pipeline have read these
+        origin = replace(origin, contents=(*origin.contents, *artifact.header.inputs.values()))
+    artifact.origins, artifact.digest = (origin,), source.digest
     return artifact
 
 
@@ -95,26 +106,52 @@ def digest(artifact: Artifact) -> str:
     """Return the SHA-256 of the artifact's file, whether or not it has been written."""
     if artifact.digest is None:
         assert isinstance(artifact, Table | Archive)
-        artifact.digest = hashlib.sha256(_serialise(artifact)).hexdigest()
+        artifact.digest = _serialise(artifact, None)
     return artifact.digest
 
 
-def _serialise(artifact: Table | Archive) -> bytes:
+class _Digesting:
+    """Passes bytes on to a file, if there is one, so that none need be kept for their digest."""
+
+    def __init__(self, file: BinaryIO | None) -> None:
+        self.file, self.digest = file, hashlib.sha256()
+        self.failure: OSError | None = None
+
+    def write(self, part: bytes | memoryview) -> int:
+        self.digest.update(part)
+        try:
+            return self.file.write(part) if self.file else len(part)
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def flush(self) -> None:
+        pass
+
+
+def _serialise(artifact: Table | Archive, file: BinaryIO | None) -> str:
+    """Write the artifact's bytes to `file`, and return their SHA-256."""
     layout = {"arrays": sorted(artifact.arrays)} if isinstance(artifact, Archive) else {}
     stored = vars(artifact.header) | layout
     if not artifact.header.patient_level_because:
         del stored["patient_level_because"]
     header = json.dumps(stored, sort_keys=True, allow_nan=False)
     assert not _not_finite(artifact), f"not finite: {_not_finite(artifact)}"
-    buffer = io.BytesIO()
+    sink = _Digesting(file)
     if isinstance(artifact, Table):
-        # The bytes depend on the chunk layout.
-        artifact.frame.rechunk().write_parquet(buffer, metadata={HEADER_KEY: header})
+        try:
+            artifact.frame.write_parquet(
+                cast(BinaryIO, sink), metadata={HEADER_KEY: header}, row_group_size=ROW_GROUP_ROWS
+            )
+        except (pl.exceptions.PolarsError, OSError) as error:  # polars keeps only the wording
+            raise sink.failure or error from None
     else:
         arrays = {name: np.asarray(array, order="C") for name, array in artifact.arrays.items()}
         arrays[HEADER_KEY] = np.frombuffer(header.encode(), np.uint8)
+        buffer = io.BytesIO()  # a zip file has other bytes where it cannot seek
         np.savez(buffer, allow_pickle=False, **dict(sorted(arrays.items())))
-    return buffer.getvalue()
+        sink.write(buffer.getbuffer())
+    return sink.digest.hexdigest()
 
 
 def _not_finite(artifact: Table | Archive) -> list[str]:
@@ -122,29 +159,31 @@ def _not_finite(artifact: Table | Archive) -> list[str]:
     if isinstance(artifact, Archive):
         floats = {name: a for name, a in artifact.arrays.items() if a.dtype.kind == "f"}
         return [name for name, array in floats.items() if not np.isfinite(array).all()]
-    if artifact.header.kind in TRANSITION_KINDS:
+    if artifact.header.kind in SOURCE_KINDS:
         return []
     return [c.name for c in artifact.frame if c.dtype.is_float() and not c.is_finite().all()]
 
 
-def _parse_table(payload: bytes, name: str) -> Table:
-    try:
-        text = pl.read_parquet_metadata(payload).get(HEADER_KEY)
-        header = Header(dpcli_version=None) if text is None else _parse_header(text, name, [])
-        frame = pl.read_parquet(payload)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError(f"{name} is a truncated or damaged Parquet file") from None
-    # Whole columns are quicker to gather from. One at a time, so as not to hold the table twice.
-    columns = [frame.drop_in_place(column).rechunk() for column in frame.columns]
+def _parse_table(file: IO[bytes], name: str) -> Table:
+    text = pl.read_parquet_metadata(file).get(HEADER_KEY)
+    file.seek(0)
+    if text is None:
+        from dpcli.io.arrow import read_parquet
+
+        return Table(read_parquet(file), header=Header(dpcli_version=None))
+    header, rows = _parse_header(text, name, []), pl.scan_parquet(file)
+    width = len(rows.collect_schema())
+    require_room(rows.select(pl.len()).collect().item(), width)
+    # Whole columns are quicker to gather from. A few at a time, so as not to hold the table twice.
+    starts = range(0, width, COLUMNS_AT_ONCE)
+    groups = (pl.nth(range(width)[start : start + COLUMNS_AT_ONCE]) for start in starts)
+    columns = [column for group in groups for column in rows.select(group).collect().rechunk()]
     return Table(pl.DataFrame(columns), header=header)
 
 
-def _parse_archive(payload: bytes, name: str) -> Archive:
-    try:
-        with np.load(io.BytesIO(payload), allow_pickle=False) as stored:
-            arrays = dict(stored) if HEADER_KEY in stored else None
-    except (zipfile.BadZipFile, zlib.error, ValueError, OSError, EOFError, RuntimeError):
-        raise InputError(f"{name} is a truncated or damaged NPZ file") from None
+def _parse_archive(file: IO[bytes], name: str) -> Archive:
+    with np.load(file, allow_pickle=False) as stored:
+        arrays = dict(stored) if HEADER_KEY in stored else None
     if arrays is None or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError(f"{name} was not written by dpcli")
     header = _parse_header(arrays.pop(HEADER_KEY).tobytes(), name, arrays)

@@ -28,6 +28,12 @@ def workers(jobs: int | None = None, scheduler: "Scheduler | None" = None) -> It
         yield
 
 
+def cluster_size() -> int:
+    """Return the number of Dask workers, or 1 without a cluster. Results must not depend on it."""
+    scheduler = _scheduler.get()
+    return 1 if scheduler is None else len(scheduler.threads())
+
+
 def map_blocks(
     work: Callable[..., Result],
     blocks: Sequence[Block],

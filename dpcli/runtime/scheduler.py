@@ -55,7 +55,7 @@ class Scheduler:
 
     def capacity(self) -> int:
         """Return how many blocks to keep in flight: enough that no worker waits for the next."""
-        return min(2 * sum(self._workers().values()), MAX_BLOCKS_IN_FLIGHT)
+        return min(2 * sum(self.threads().values()), MAX_BLOCKS_IN_FLIGHT)
 
     def share(self, run: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Send `run` and the data bound to it once; return a function that calls it remotely."""
@@ -107,10 +107,10 @@ class Scheduler:
         done = threading.Event()  # Dask's own timeout can lose a result that arrives just then
         future.add_done_callback(lambda _: done.set())
         while not done.wait(5 * POLL_SECONDS):
-            self._workers()  # Dask itself would wait for ever on an empty cluster
+            self.threads()  # Dask itself would wait for ever on an empty cluster
         return future.result()
 
-    def _workers(self) -> dict[str, int]:
+    def threads(self) -> dict[str, int]:
         """Return each worker's number of threads, after waiting for there to be one."""
         deadline = time.monotonic() + NO_WORKER_SECONDS
         with self._connection():
@@ -129,7 +129,7 @@ class Scheduler:
         return threads
 
     def require_same_version(self) -> None:
-        self._workers()
+        self.threads()
         with self._connection():
             versions = self.client.run(code_digest, on_error="return")
         # A worker that has just gone is no other version: Dask gives its blocks to the rest.

@@ -68,7 +68,7 @@ def command(
     description = inspect(stored)
     text = json.dumps(description, indent=2) if as_json else "\n".join(_lines(description))
     if output == PIPE:
-        typer.echo(text)
+        typer.echo(text.encode())  # a pipe on Windows has an encoding that lacks most letters
     else:
         private = bool(stored.header.patient_level_because)  # a summary can name a rare label
         write_bytes(output, f"{text}\n".encode(), stored.origins, private=private)

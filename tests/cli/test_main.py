@@ -143,6 +143,26 @@ def test_no_file_that_a_command_reads_can_be_its_output(call, tmp_path):
     assert (tmp_path / "job.toml").read_text() == "seed = 1"
 
 
+def test_a_file_that_is_piped_in_cannot_be_the_output(call, tmp_path):
+    call(f"{SIMULATE} -o log.csv")
+    (tmp_path / "log").write_bytes(before := (tmp_path / "log.csv").read_bytes())
+    done = shell("cat log | dpcli prepare - -o log", tmp_path)
+    assert done.returncode == 2 and "also an input" in done.stderr
+    assert (tmp_path / "log").read_bytes() == before
+    assert "cannot hold" in call("prepare absent.csv -o log.csv", status=2).stderr
+
+
+def test_a_command_works_without_what_windows_lacks(tmp_path):
+    script = (
+        "import os, sys; sys.modules.update(fcntl=None, pwd=None, grp=None, resource=None)\n"
+        "del os.getxattr, os.setxattr, os.getegid, os.fchmod\n"
+        "from dpcli.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", script, *f"{SIMULATE} -o log.parquet".split()]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert storage.read(tmp_path / "log.parquet").frame["trajectory_id"].n_unique() == 200
+
+
 def test_a_bug_is_status_1_and_shows_its_message_only_on_request(call, monkeypatch):
     cell = "MRN-4417"
     monkeypatch.delenv("DPCLI_DEBUG", raising=False)

@@ -1,5 +1,5 @@
-import fcntl
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from dpcli.io.atomic import restrict, write_bytes
+from dpcli.io.access import EVERYONE_ELSE, GROUP, Origin, restrict
+from dpcli.io.atomic import lock, write_bytes
 from dpcli.runtime.errors import InputError
 
 
@@ -60,7 +61,7 @@ def test_the_unfinished_file_of_a_live_writer_is_left_alone(target):
     other = target.with_name(f".{target.name}.0a.partial")
     other.write_bytes(b"half")
     with other.open("r+b") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+        lock(held, wait=True)
         write_bytes(target, b"new")
     assert other.exists()
 
@@ -82,7 +83,7 @@ def test_an_input_is_not_overwritten_under_another_name(target, link):
     alias = target.with_name("alias")
     link(alias, target)
     with pytest.raises(InputError, match="also an input"):
-        write_bytes(alias, b"new", [target.stat()])
+        write_bytes(alias, b"new", [Origin.of(target)])
     assert alias.read_bytes() == b"old"
 
 
@@ -122,16 +123,16 @@ class TestPermissions:
     )
     def test_patient_rows_are_no_more_readable_than_their_input(self, target, given, expected):
         target.chmod(given)
-        write_bytes(output := target.with_name("output"), b"", [target.stat()], private=True)
+        write_bytes(output := target.with_name("output"), b"", [Origin.of(target)], private=True)
         assert mode_of(output) == expected
 
     def test_aggregates_follow_the_umask(self, target):
         target.chmod(0o600)
-        write_bytes(output := target.with_name("output"), b"", [target.stat()])
+        write_bytes(output := target.with_name("output"), b"", [Origin.of(target)])
         assert mode_of(output) == 0o666
 
     def test_access_for_one_group_is_not_handed_to_another(self, target):
-        origin = os.stat_result((stat.S_IFREG | 0o640, 0, 0, 1, 0, os.getegid() + 1, 0, 0, 0, 0))
+        origin = Origin(target.stat(), {(GROUP, os.getegid() + 1): 4, EVERYONE_ELSE: 0})
         write_bytes(output := target.with_name("output"), b"", [origin], private=True)
         assert mode_of(output) == 0o600
 
@@ -143,5 +144,37 @@ class TestPermissions:
     def test_a_kept_file_is_closed_when_its_input_is(self, target):
         write_bytes(output := target.with_name("output"), b"")
         target.chmod(0o640)
-        restrict(output, [target.stat()])
+        restrict(output, [Origin.of(target)])
         assert mode_of(output) == 0o640
+
+
+def set_acl(path, entries, *options):
+    if not shutil.which("setfacl") or subprocess.call(["setfacl", *options, "-m", entries, path]):
+        pytest.skip("there are no access control lists here")
+
+
+def readers(path):
+    """Return who may read a file besides its owner, as getfacl sees it."""
+    lines = subprocess.check_output(["getfacl", "-cenp", path], text=True).split("\n")
+    granted = (line for line in lines if line[-3:-2] == "r")
+    return {line.rsplit(":", 1 + ("#" in line))[0] for line in granted} - {"user:", "mask:"}
+
+
+@pytest.mark.usefixtures("open_umask")
+@pytest.mark.parametrize(
+    ("of_input", "of_folder", "expected"),
+    [
+        ("g::-,o::-,u:4001:r", None, set()),  # its mode reads 640, but that is the mask
+        ("g::r,o::r,u:4001:-", None, set()),  # the barred user may be in the group, or not
+        ("g::r,o::-,u:4001:r", None, {"group:"}),
+        ("g::r,o::-", "g::r,o::-,u:4001:r", {"group:"}),
+        ("g::-,o::-,g:4002:r", "g::r,o::r,g:4002:r", {"group:4002"}),
+        ("g::r,o::r,u:4001:-", "g::r,o::r,u:4001:r", {"group:", "other:"}),
+    ],
+)
+def test_an_access_control_list_lets_nobody_new_read(target, of_input, of_folder, expected):
+    set_acl(target, of_input)
+    if of_folder:
+        set_acl(target.parent, of_folder, "--default")
+    write_bytes(output := target.with_name("output"), b"", [Origin.of(target)], private=True)
+    assert readers(output) == expected

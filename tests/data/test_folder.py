@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from dpcli.io.access import Origin
 from dpcli.io.folder import COHORT, open_folder
 from dpcli.runtime.errors import InputError
 from dpcli.steps import RUN_FILES as FILES
@@ -110,7 +111,7 @@ def test_files_of_steps_that_no_longer_run_are_removed(tmp_path):
 
 def test_a_cohort_that_is_the_input_or_the_users_own_is_kept(tmp_path):
     fill(tmp_path, "old")
-    fill(tmp_path, "new", FILES[1:], [(tmp_path / COHORT).stat()])
+    fill(tmp_path, "new", FILES[1:], [Origin.of(tmp_path / COHORT)])
     assert visible(tmp_path)[COHORT] == "old"
     (tmp_path / COHORT).write_text("mine")
     fill(tmp_path, "newer", FILES[1:])
@@ -120,7 +121,7 @@ def test_a_cohort_that_is_the_input_or_the_users_own_is_kept(tmp_path):
 def test_an_input_under_the_name_of_an_output_is_refused(tmp_path):
     (source := tmp_path / COHORT).write_text("raw")
     with pytest.raises(InputError, match="also an input"):
-        fill(tmp_path, "new", origins=[source.stat()])
+        fill(tmp_path, "new", origins=[Origin.of(source)])
     assert visible(tmp_path) == {COHORT: "raw"}
 
 

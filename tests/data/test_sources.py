@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from dpcli.io.settings import ReadingSettings
 from dpcli.io.sources import read_extract, read_table
 from dpcli.io.times import as_times
-from dpcli.preparation.settings import ReadingSettings
 from dpcli.runtime.errors import InputError
 
 CLEAN = "trajectory_id,step,action,lactate\n1,0,a,1.5\n1,1,none,\n100000,0,a,1200.25\n"
@@ -45,6 +45,8 @@ SAVED_AS = {
     "joined files": "\n".join([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "sqlcmd": "\n".join([HEADER, "---,---,---,---", *ROWS, "", "(3 rows affected)", ""]),
+    "SQL Server": CLEAN + "\n(3 rows affected)\n\nCompletion time: 2024-01-31T14:00:00.12+01:00\n",
+    "older SQL Server": CLEAN + "\n(3 row(s) affected)\n\n",
     "pandas": ",trajectory_id,step,action,lactate\n0,1.0,0,a,1.5\n1,1.0,1,none,\n"
     "2,100000.0,0,a,1200.25\n",
     "write.csv": '"","trajectory_id","step","action","lactate"\n"1",1,0,"a",1.5\n'
@@ -105,6 +107,34 @@ def test_a_column_may_be_empty_for_thousands_of_rows(saved):
     assert frame["late"].drop_nulls().to_list() == [0.5]
 
 
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize(
+    "strays", [('"said', 'no"'), ('a 5" line', 'a 3" cut'), ('"', '"'), ('"Stable" today', '"odd')]
+)
+def test_stray_quotes_swallow_no_rows(saved, separator, position, strays):
+    notes = ["fine"] * 300
+    notes[1], notes[250] = strays
+    rows = [["id", "x"], *([str(i), "1"] for i in range(300))]
+    for row, note in zip(rows, ["note", *notes], strict=True):
+        row.insert(position, note)
+    frame = read_table(saved("\n".join(map(separator.join, rows)))).frame
+    assert frame["id"].to_list() == list(range(300)) and frame["note"].to_list() == notes
+
+
+@pytest.mark.parametrize("strays", [('"said', 'no"'), ('a 5" line', 'a 3" cut')])
+def test_stray_quotes_beside_cells_of_several_lines_are_refused(saved, strays):
+    notes = ['"two\nlines"', strays[0], *["fine"] * 20, strays[1]]
+    with pytest.raises(InputError, match="stray"):
+        read_table(saved("id,x,note\n" + "".join(f"1,2,{note}\n" for note in notes)))
+
+
+@pytest.mark.parametrize("length", [200_000, 3_000_000])
+def test_a_very_long_cell_is_read(saved, length):
+    frame = read_table(saved(f'id,note,x\n1,"{"a" * length}",2\n2,b,3\n')).frame
+    assert frame["x"].to_list() == [2, 3] and len(frame["note"][0]) == length
+
+
 def test_a_comma_that_could_mark_thousands_or_decimals_is_not_guessed(saved):
     path = saved("id;volume\n1;1,234\n2;500\n")
     with pytest.raises(InputError, match=r"'volume'.*--decimal"):
@@ -135,7 +165,7 @@ def test_an_encoding_is_asked_for_and_never_guessed(saved, encoding):
         ("id,x,x\n1,2,3\n", "several columns named 'x'"),
         ("4242,0,a\n4242,1,a\n", "row of column names"),
         ("p4242,a,4242,4242\np1,b,1,2\n", "row of column names"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode())[:-9], "damaged or encrypted compressed"),
     ],
 )
 def test_a_broken_file_is_refused_without_quoting_it(saved, content, cause):

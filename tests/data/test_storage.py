@@ -7,9 +7,8 @@ import polars as pl
 import pytest
 
 from dpcli.io import storage
-from dpcli.io.containers import Archive, Header, Table, provenance
+from dpcli.io.containers import Archive, Header, Table
 from dpcli.runtime.errors import InputError
-from dpcli.runtime.settings import SeededSettings
 
 
 def table():
@@ -54,19 +53,39 @@ def test_bytes_do_not_depend_on_the_layout_in_memory():
     )
 
 
-def test_provenance_carries_what_was_fitted_and_records_the_inputs():
-    source = table()
-    made = provenance(
-        "dps", SeededSettings(seed=7), {"table": source}, step="find_dps", summary={"pair": (1, 2)}
-    )
-    assert made["header"] == Header(
-        kind="dps",
-        settings={"seed": 7},
-        seed=7,
-        inputs={"table": storage.digest(source)},
-        fitted={"recipe": {"lag": 1}},
-        summary={"find_dps": {"pair": [1, 2]}},
-    )
+def test_bytes_of_a_table_of_several_row_groups_do_not_depend_on_its_pieces():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"x": rng.random(300_000), "code": rng.integers(0, 9, 300_000)})
+    frame = frame.with_columns(
+        text=pl.col("code").cast(pl.String).replace("3", None),
+        labels=pl.concat_list(pl.col("code").cast(pl.String)),
+        flag=pl.col("x") > 0.5,
+    ).rechunk()
+    pieces = pl.concat([frame[:11], frame[11:200_003], frame[200_003:]], rechunk=False)
+    assert storage.digest(Table(frame)) == storage.digest(Table(pieces))
+
+
+@pytest.mark.parametrize("header", [None, {"dpcli": json.dumps(vars(Header()))}])
+def test_the_limit_on_rows_is_checked_before_they_are_read(tmp_path, monkeypatch, header):
+    monkeypatch.setattr("dpcli.io.inputs.MAX_ROWS", 99)
+    pl.DataFrame({"x": range(100)}).write_parquet(path := tmp_path / "t.parquet", metadata=header)
+    path.write_bytes(b"PAR1" + bytes(40) + path.read_bytes()[44:])  # reading the rows would fail
+    with pytest.raises(InputError, match="100 rows and the limit"):
+        storage.read(path)
+
+
+def test_results_can_be_csv_in_which_text_stays_text(tmp_path):
+    frame = pl.DataFrame({"=x": ["=1+1", "-5", None], "y": [-1.5, 0, 2], "z": [["a"], [], None]})
+    storage.write(Table(frame, header=Header("advice")), tmp_path / "advice.csv")
+    expected = "'=x,y,z\n'=1+1,-1.5," + '"[""a""]"\n-5,0.0,[]\n,2.0,\n'
+    assert (tmp_path / "advice.csv").read_text() == expected
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.TSV", "x.xlsx", "x.csv.gz", "x.dta"])
+def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=r"\.parquet"):
+        storage.write(table(), tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("make", [table, archive])
