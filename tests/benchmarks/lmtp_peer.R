@@ -1,4 +1,4 @@
-# The change in the risk of death under "give the pressor below 65", by lmtp's sequentially doubly
+# The change in the risk of death under "give the pressor below 70", by lmtp's sequentially doubly
 # robust estimator. Called by lmtp_peer.py with a wide table and a list of learners.
 suppressMessages({
   library(lmtp)
@@ -11,7 +11,7 @@ steps <- 0:7
 treatments <- paste0("pressor_", steps)
 shifted <- wide
 for (step in steps) {
-  is_low <- which(wide[[paste0("map_", step)]] < 65)
+  is_low <- which(wide[[paste0("map_", step)]] < 70)
   shifted[is_low, paste0("pressor_", step)] <- 1
 }
 set.seed(1)

@@ -20,7 +20,7 @@ N_STEPS, STEPS_PER_DAY = 8, 2
 class Guideline:
     """Give the pressor below a pressure. It is followed here without any of dpcli's code."""
 
-    below: float = 65
+    below: float = 70
     grace: int = 0
     odds: float | None = None
 
@@ -52,9 +52,9 @@ def simulate(n, seed, guideline=None, *, effect=1.0, discharges=True):
         if guideline:
             n_missed = (n_missed + 1) * (pressure < guideline.below) * (1 - given)
         total = total + given
-        severity = 0.85 * severity + 0.45 * noise[2] - 0.5 * effect * given * (pressure < 68)
-        aki = aki | (luck[1] < expit(-3.6 + 0.4 * severity + 0.3 * effect * total))
-        died = luck[2] < expit(-3.6 + 0.9 * severity + 0.25 * effect * total * old)
+        severity = 0.85 * severity + 0.45 * noise[2] - 0.8 * effect * given * (pressure < 72)
+        aki = aki | (luck[1] < expit(-3.6 + 0.3 * severity + 0.6 * effect * total))
+        died = luck[2] < expit(-3.0 + 0.9 * severity + 0.3 * effect * total * old)
         seen = {"old": old, "map": pressure, "lactate": lactate, "pressor": given}
         outcomes = {"aki": aki, "bedsore": bedsore, "died": died}
         frame = pl.DataFrame({"trajectory_id": np.arange(n)} | seen | outcomes)
