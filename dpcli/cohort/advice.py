@@ -72,6 +72,7 @@ class Adviser:
     trained_on: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
     # Whether it advises each patient that it learned from by a policy that never saw them.
     is_cross_fitted: bool = False
+    reads_history: bool = False  # whether its advice depends on earlier rows, or on the step
 
 
 def always(label: str) -> Adviser:

@@ -17,7 +17,7 @@ import polars as pl
 from dpcli.cohort.advice import Advice, Adviser, known_label
 from dpcli.cohort.conditions import Condition, can_all_hold, cohort_meets, parse_conditions, tidied
 from dpcli.cohort.transitions import Cohort
-from dpcli.io.columns import find_name, label_texts, quoted
+from dpcli.io.columns import find_name, label_texts, name_key, quoted
 from dpcli.io.toml import read_toml
 from dpcli.policy.contraindications import listed, parse_rules
 from dpcli.runtime.arrays import Bools, Ints
@@ -70,7 +70,13 @@ class Strategy:
     member: Member | None = None
 
     def adviser(self) -> Adviser:
-        return Adviser(self.advise)
+        is_timed = any(name_key(condition.name) == "step" for condition in self.conditions)
+        has_grace = any(rule.grace for rule in self.rules)
+        return Adviser(self.advise, reads_history=is_timed or has_grace)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [condition for rule in self.rules for condition in rule.when]
 
     def advise(self, cohort: Cohort) -> Advice:
         """A rule that is still in its grace period defers."""

@@ -11,7 +11,7 @@ steps <- 0:7
 treatments <- paste0("pressor_", steps)
 shifted <- wide
 for (step in steps) {
-  is_low <- which(wide[[paste0("map_", step)]] < 70)
+  is_low <- which(wide[[paste0("low_", step)]] == 1)
   shifted[is_low, paste0("pressor_", step)] <- 1
 }
 set.seed(1)
@@ -19,7 +19,7 @@ started <- proc.time()
 fit <- lmtp_sdr(
   wide, treatments, paste0("died_", steps),
   baseline = "old",
-  time_vary = lapply(steps, function(step) paste0(c("map_", "lactate_", "total_"), step)),
+  time_vary = lapply(steps, function(step) paste0(c("map_", "low_", "lactate_", "total_"), step)),
   shifted = shifted, k = 1, mtp = TRUE, outcome_type = "survival",
   learners_outcome = learners, learners_trt = learners, folds = 5,
   control = lmtp_control(.learners_outcome_folds = 2, .learners_trt_folds = 2)

@@ -1,6 +1,6 @@
 """Run lmtp and `evaluate` on the same small tables, against the simulated truth.
 
-    python -m tests.benchmarks.lmtp_peer --rscript PATH --learners SL.glm --tables 20
+    python -m tests.benchmarks.lmtp_peer --rscript PATH --learners SL.glm,SL.ranger --tables 5
 
 It needs R with lmtp (r-lmtp and r-ranger on conda-forge). Without --rscript it scores dpcli.
 """
@@ -21,9 +21,10 @@ from tests.evaluation.pressors import N_STEPS, Guideline, cohort, simulate, stay
 def widened(extract):
     extract = extract.with_columns(
         pl.col("old", "died").cast(int),
+        low=(pl.col("map") < Guideline().below).cast(int),  # so that no learner has to find it
         total=(pl.col("pressor").cum_sum() - pl.col("pressor")).over("trajectory_id"),
     )
-    values = ["map", "lactate", "total", "pressor", "died"]
+    values = ["map", "low", "lactate", "total", "pressor", "died"]
     wide = extract.pivot("step", index=["trajectory_id", "old"], values=values)
     return wide.with_columns(pl.col(f"died_{step}").fill_null(1) for step in range(N_STEPS))
 
