@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from dpcli.artifacts.record import Record
-from dpcli.events.summary import ExtractSummary
-
-DECIDED = "_decided"
+from dpcli.events.summary import DECIDED, ExtractSummary
 
 
 @dataclass(frozen=True)

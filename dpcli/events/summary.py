@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+DECIDED = "_decided"  # ends the name of a dose that counts from its row's latest measurement
+
 
 @dataclass(frozen=True)
 class Counts:
