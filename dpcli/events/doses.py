@@ -83,7 +83,7 @@ class Doses:
         elif source.stops:
             is_stop = batch.meets_any(source.stops)
             is_chosen |= is_stop & (not source.where)
-        rows, keys = grid.select(batch, source, np.flatnonzero(is_chosen), self.tally)
+        rows, keys = grid.select(batch, source, is_chosen, self.tally)
         if not len(rows):
             return
         batch, is_stop = Batch(batch.frame[rows], batch.table, batch.separator), is_stop[rows]

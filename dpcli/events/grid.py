@@ -71,8 +71,11 @@ class Grid:
         """Lay the stays end to end, so that one search serves them all."""
         return self.first[stay] * self.step + time
 
-    def select(self, batch: Batch, source: Source, rows: Ints, tally: Tally) -> tuple[Ints, Ints]:
+    def select(
+        self, batch: Batch, source: Source, is_chosen: Bools, tally: Tally
+    ) -> tuple[Ints, Ints]:
         """Count the rows that are this shard's to count. Return the usable ones, and their keys."""
+        rows = np.flatnonzero(is_chosen)
         keys = self._keys[source.key].find(batch, getattr(source, source.key), source.key)[rows]
         alive = (keys >= 0) | ((keys == NO_STAY) & self.is_first_shard)
         tally.read += int(np.count_nonzero(alive))

@@ -41,8 +41,8 @@ class Readings:
         source = measurement.sources[number]
         values = batch.values(source)
         # In a wide table a blank is no event.
-        rows = np.flatnonzero(batch.meets(source.where) if source.where else ~np.isnan(values))
-        rows, keys = grid.select(batch, source, rows, tally)
+        is_chosen = batch.meets(source.where) if source.where else ~np.isnan(values)
+        rows, keys = grid.select(batch, source, is_chosen, tally)
         if not len(rows):
             return
         alive = tally.drop(np.ones(len(rows), bool), np.isnan(values[rows]), "no number")
@@ -59,8 +59,9 @@ class Readings:
         taken, known = taken[event] - origin, known[event] - origin
         is_recent = taken > -grid.step if measurement.total else taken >= -measurement.lookback
         is_inside = alive[event] & is_recent & (known <= grid.length[stay])
-        slot = grid.first[stay] + np.ceil(np.where(known > 0, known, 0) / grid.step).astype(int)
-        event, stay, slot, taken, known = (x[is_inside] for x in (event, stay, slot, taken, known))
+        event, stay = event[is_inside], stay[is_inside]
+        taken, known = taken[is_inside], known[is_inside]
+        slot = grid.first[stay] + np.ceil(np.maximum(known, 0) / grid.step).astype(np.int64)
         alive = tally.drop(alive, none_of(event, len(rows)), "outside the stay")
         is_unused = none_of(event[grid.is_row[slot]], len(rows))
         tally.drop(alive, is_unused, "in the last step")

@@ -94,11 +94,12 @@ def _data_map(
         raise InputError("give --preset or --mapping, not both")
     if settings.preset:
         return preset_map(settings.preset)
-    if mapping is None and not (mapping := folder / "mapping.toml").is_file():
+    path = Path(mapping or folder / "mapping.toml")
+    if not mapping and not path.is_file():
         raise InputError(
             f"say where things are with --preset or --mapping, or put a mapping.toml in {folder}"
         )
-    return parse_map(read_toml(mapping), str(mapping))
+    return parse_map(read_toml(path), str(path))
 
 
 def _until(settings: ExtractSettings, mapping: DataMap) -> float | None:
