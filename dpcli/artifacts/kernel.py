@@ -40,3 +40,5 @@ class LearnedKernel(Record):
     summary: KernelSummary
     features: Features
     kernel: Kernel
+    # Down to this similarity it vouches that two states are clinically alike; 1: it does not.
+    least_similarity: float = 1.0

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpcli.cohort.features import Features
 from dpcli.cohort.transitions import Cohort
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
+from dpcli.runtime.errors import InputError
+from dpcli.stats.learner import Sample
+from dpcli.support.disagreement import Practice, fit_practice
+from dpcli.support.evidence import counted_rows, decisions
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, safe_sets
 
@@ -18,6 +23,7 @@ class Marks:
     safe: Bools  # (n_states, n_actions)
     is_supported: Bools
     is_decision_point: Bools
+    disagreement: Floats | None  # NaN on a row that is not eligible
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +33,20 @@ class Marker:
     kernel: Kernel
     rule: SupportRule
     precedents: Precedents
+    practice: Practice | None = None
 
-    def mark(self, cohort: Cohort) -> Marks:
+    def mark(self, cohort: Cohort, disagreement: Floats | None = None) -> Marks:
+        """`disagreement` replaces the model's, for the rows that it was fitted on."""
         safe, is_supported = safe_sets(self.precedents, points_of(cohort, self.kernel), self.rule)
-        return Marks(safe, is_supported, is_supported & (safe.sum(1) > 1))
+        eligible = np.r_[cohort.trajectories.is_eligible, np.ones(len(safe) - len(cohort), bool)]
+        is_supported &= eligible
+        is_decision_point = is_supported & (safe.sum(1) > 1)
+        if disagreement is None and self.practice is not None:
+            disagreement = self.practice.disagreement(cohort.states(self.practice.features))
+        if disagreement is not None:
+            is_decision_point &= disagreement >= self.rule.min_disagreement
+            disagreement = np.where(eligible, disagreement, np.nan)
+        return Marks(safe, is_supported, is_decision_point, disagreement)
 
 
 def points_of(cohort: Cohort, kernel: Kernel) -> Floats:
@@ -39,6 +55,24 @@ def points_of(cohort: Cohort, kernel: Kernel) -> Floats:
 
 def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
     """Return the cohort's train rows as precedents, whose actions index `cohort.labels`."""
-    rows = np.flatnonzero(cohort.is_train)
-    points, action = points_of(cohort, kernel)[rows], cohort.trajectories.action[rows]
-    return Precedents(points, action, cohort.train.trajectories.patient, len(cohort.labels))
+    rows, train = np.flatnonzero(cohort.is_train), cohort.train
+    action = np.where(decisions(train) < 0, -1, cohort.trajectories.action[rows])
+    if (action < 0).all():
+        raise InputError(
+            "no train row is both eligible and of known action, so none is a precedent"
+        )
+    points = points_of(cohort, kernel)[rows]
+    return Precedents(points, action, train.trajectories.patient, len(cohort.labels))
+
+
+def learn_practice(cohort: Cohort, features: Features, seed: int) -> tuple[Practice, Floats]:
+    """Model the train rows' choices; return also each state's disagreement, never from its own."""
+    train, names = cohort.train, features.clinical or features.names
+    states, logged = cohort.states(names), train.trajectories
+    is_train = np.r_[cohort.is_train, np.zeros(len(states) - len(cohort), bool)]
+    unseen, states = states[~is_train], states if is_train.all() else states[is_train]
+    sample = Sample(states, logged.patient, logged.site)
+    practice, held_out = fit_practice(names, sample, logged.action, counted_rows(train), seed)
+    disagreement = np.empty(len(is_train), np.float32)
+    disagreement[is_train], disagreement[~is_train] = held_out, practice.disagreement(unseen)
+    return practice, disagreement

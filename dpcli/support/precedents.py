@@ -1,6 +1,6 @@
 """Logged rows as precedents: which patients were in a similar state, and what they were given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,9 @@ from dpcli.support.tiles import (
     as_tiles,
     build_tree,
     distinct_rows,
+    fill_tiles,
     nearby_order,
+    take_slots,
     widest_first,
 )
 
@@ -51,8 +53,17 @@ class Precedents:
 
         Returns (n_queries, n_actions). Counting stops at `limit`, so a small limit is faster.
         """
-        radius, forest = squared_radius(delta), self._forest(ordered=len(queries) > FEW_QUERIES)
-        counts = _ask(_count, queries, forest, radius, limit, title="Counting patients")
+        return self.count_widening(queries, [squared_radius(delta)], 0, limit)
+
+    def count_widening(
+        self, queries: Floats, radii: Sequence[float], enough: int, limit: int
+    ) -> Ints:
+        """Like `count`, at the first squared radius at which a query's counts add up to `enough`.
+
+        Where none is so wide, they are those at the last.
+        """
+        forest = self._forest(ordered=len(queries) > FEW_QUERIES)
+        counts = _ask(_count, queries, forest, radii, enough, limit, title="Counting patients")
         return counts.astype(np.int32)
 
     def nearest_action(self, queries: Floats) -> Ints:
@@ -127,11 +138,25 @@ def n_distinct(patient: Ints) -> int:
     return int(np.count_nonzero(np.bincount(patient)))
 
 
-def _count(queries: Floats, forest: _Forest, radius: float, limit: int) -> Ints:
+def _count(
+    queries: Floats, forest: _Forest, radii: Sequence[float], enough: int, limit: int
+) -> Ints:
     counts = np.zeros((len(queries) * TILE, forest.n_actions), np.min_scalar_type(limit))
-    for action, tree in forest.trees.items():
-        enough = min(limit, forest.n_patients_given[action])
-        counts[:, action] = count_patients(tree, queries, radius, enough, forest.n_patients).ravel()
+    pending = np.arange(len(counts))
+    for radius in radii:
+        is_last = radius == radii[-1]
+        slots = fill_tiles(pending)
+        tiles = queries if len(pending) == len(counts) else take_slots(queries, slots)
+        missing = np.full(slots.shape, 0 if is_last else enough)
+        for action, tree in forest.trees.items():
+            most = missing.clip(limit).clip(max=forest.n_patients_given[action])
+            found = count_patients(
+                tree, tiles, np.full(most.shape, radius), most, forest.n_patients
+            )
+            counts[slots, action] = found.clip(max=limit)
+            missing -= found
+        if not len(pending := pending[missing.ravel()[: len(pending)] > 0]):
+            break
     return counts
 
 

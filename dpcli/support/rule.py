@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpcli.runtime.arrays import Bools, Floats, Rng
+from dpcli.kernel.similarity import squared_radius
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.support.evidence import thinned
 
 if TYPE_CHECKING:
     from dpcli.support.precedents import Precedents
 
 PATIENTS_PER_NEIGHBOR = 10
 RADIUS_SAMPLE = 512
+MOST_WIDENINGS = 8
 LARGEST_RADIUS = 700.0  # exp(-700) is still a float, and a δ of 0 would mean no limit at all
 
 
@@ -21,6 +24,8 @@ class SupportRule:
     delta: float
     min_neighbors: int
     fallback: str = "nearest"  # or "all": the safe set of a state where no action has support
+    min_delta: float = 1.0  # how far a thin neighbourhood is widened; 1: not at all
+    min_disagreement: float = 0.0  # of a decision point
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SupportRule":
@@ -30,10 +35,10 @@ class SupportRule:
 def safe_sets(precedents: "Precedents", queries: Floats, rule: SupportRule) -> tuple[Bools, Bools]:
     """Return the (n_queries, n_actions) safe actions, and which queries have any with support.
 
-    An action has support where `min_neighbors` distinct patients were given it in a state of
-    similarity at least `delta`. The other queries get the rule's fallback.
+    An action has support where `min_neighbors` distinct patients were given it in a
+    neighbouring state. The other queries get the rule's fallback.
     """
-    safe = precedents.count(queries, rule.delta, rule.min_neighbors) >= rule.min_neighbors
+    safe = precedent_counts(precedents, queries, rule, rule.min_neighbors) >= rule.min_neighbors
     is_supported = np.asarray(safe.any(1))
     unsupported = np.flatnonzero(~is_supported)
     if rule.fallback == "all":
@@ -43,6 +48,28 @@ def safe_sets(precedents: "Precedents", queries: Floats, rule: SupportRule) -> t
     return safe, is_supported
 
 
+def precedent_counts(
+    precedents: "Precedents", queries: Floats, rule: SupportRule, limit: int
+) -> Ints:
+    """Count, up to `limit`, the neighbouring patients given each action.
+
+    Neighbours have a similarity of at least `delta`. A departure from the thesis: one δ suits the
+    stable majority and leaves the sick with no neighbours. So where the counts add up to fewer
+    than `patients_in_reach`, δ is lowered in steps until they do, but not below `min_delta`.
+    """
+    enough = patients_in_reach(precedents.n_patients, rule.min_neighbors)
+    return precedents.count_widening(queries, widening_radii(rule), enough, limit)
+
+
+def widening_radii(rule: SupportRule) -> list[float]:
+    """Return squared radii that about double. A δ of 1 asks for identical states, and stays."""
+    first, last = squared_radius(rule.delta), min(squared_radius(rule.min_delta), LARGEST_RADIUS)
+    if not 0 < first < last:
+        return [first]
+    n_widenings = min(math.ceil(math.log2(last / first)), MOST_WIDENINGS)
+    return np.geomspace(first, last, 1 + n_widenings).tolist()
+
+
 def patients_in_reach(n_patients: int, min_neighbors: int) -> int:
     """Return 10·n, but at most a quarter of the patients, so that neighbourhoods stay local."""
     return max(1, min(PATIENTS_PER_NEIGHBOR * min_neighbors, n_patients // 4))
@@ -50,7 +77,7 @@ def patients_in_reach(n_patients: int, min_neighbors: int) -> int:
 
 def choose_delta(precedents: "Precedents", min_neighbors: int, rng: Rng) -> float:
     """Return the δ at which the median logged state has `patients_in_reach` distinct patients."""
-    rows = np.flatnonzero(precedents.action >= 0)
+    rows = np.flatnonzero(thinned(precedents.patient, precedents.action >= 0))
     sample = rng.choice(rows, min(RADIUS_SAMPLE, len(rows)), replace=False)
     n_patients = patients_in_reach(precedents.n_patients, min_neighbors)
     reach = precedents.reach(precedents.points[sample], n_patients)

@@ -13,7 +13,6 @@ from dpcli.support.tiles import CHUNK, TILE, Tree
 
 SLACK = 1e-3  # more than the relative rounding error of a float32 sum of 10,000 squares
 SETTLED = -1.0  # a radius that nothing is within
-NEAREST = 0  # the limit that asks for the nearest point instead of a count
 MAX_DEPTH = 64
 
 
@@ -78,8 +77,10 @@ def _is_new(seen: Ints, patient: int, group: int, lane: int) -> int:
 
 @compiled(fastmath={"contract"})
 def _walk(
-    tree: Tree, queries: Floats, radius: Floats, limit: int, counts: Ints, seen: Ints
+    tree: Tree, queries: Floats, radius: Floats, limit: Ints, counts: Ints, seen: Ints
 ) -> None:
+    """Count patients up to each query's `limit`; with no room for `seen`, find the nearest."""
+    nearest = len(seen) == 0
     tiles, patient, low, high, axis = tree
     # Allocated here, so that the compiler knows that they overlap nothing and uses registers.
     gaps, distances = np.empty(TILE, np.float32), np.empty(TILE, np.float32)
@@ -104,33 +105,36 @@ def _walk(
                         slots |= (distances[slot] <= reach[lane]) << slot
                 while slots and reach[lane] >= 0:
                     slot, slots = trailing_zeros(slots), slots & (slots - 1)
-                    if limit == NEAREST or distances[slot] >= radius[group, lane] * (1 - SLACK):
+                    if nearest or distances[slot] >= radius[group, lane] * (1 - SLACK):
                         exact = _exact(tiles, tile, slot, queries, group, lane)
                         if exact > radius[group, lane]:
                             continue
-                    if limit == NEAREST:
+                    if nearest:
                         radius[group, lane], counts[group, lane] = exact, 1
                         reach[lane] = exact * (1 + SLACK) if exact else SETTLED
                     else:
                         counts[group, lane] += _is_new(seen, patient[tile, slot], group, lane)
-                        reach[lane] = SETTLED if counts[group, lane] == limit else reach[lane]
+                        if counts[group, lane] == limit[group, lane]:
+                            reach[lane] = SETTLED
 
 
-def count_patients(tree: Tree, queries: Floats, radius: float, limit: int, n_patients: int) -> Ints:
-    """Count each query's distinct patients within a squared `radius`, up to `limit`.
+def count_patients(
+    tree: Tree, queries: Floats, radius: Floats, limit: Ints, n_patients: int
+) -> Ints:
+    """Count each query's distinct patients within its squared `radius`, up to its `limit`.
 
-    `queries` come from `as_tiles`, and the result is (len(queries), TILE).
+    `queries` come from `as_tiles`, and the other arrays are (len(queries), TILE).
     """
     counts = np.zeros((len(queries), TILE), np.int32)
     seen = np.zeros((n_patients, 2), np.int64)  # the last tile to meet each, and which queries did
-    _walk(tree, queries, np.full(counts.shape, radius), limit, counts, seen)
+    _walk(tree, queries, radius, limit.astype(np.int32), counts, seen)
     return counts
 
 
 def shrink_to_nearest(tree: Tree, queries: Floats, radius: Floats) -> Bools:
     """Lower each query's squared `radius` to the nearest point within it; mark those with one."""
     found = np.zeros(radius.shape, np.int32)
-    _walk(tree, queries, radius, NEAREST, found, np.zeros((0, 2), np.int64))
+    _walk(tree, queries, radius, found, found, np.zeros((0, 2), np.int64))
     return found > 0
 
 

@@ -24,7 +24,7 @@ class Tree(NamedTuple):
 
 def build_tree(points: Floats, patient: Ints, rows: Ints, dimensions: Ints) -> Tree:
     """Index `points[rows]`. Any order of `rows` is correct; that of `nearby_order` is fast."""
-    slots = _fill_tiles(rows)
+    slots = fill_tiles(rows)
     tiles = as_tiles(points, rows, dimensions)
     leaves = tiles.reshape(len(tiles), -1, TILE)[:, : len(dimensions)]
     n_leaves = 1 << (len(slots) - 1).bit_length()
@@ -50,12 +50,18 @@ def as_tiles(points: Floats, rows: Ints, dimensions: Ints) -> Floats:
 
     Column `dimensions[d]` of a tile's point i is at [d // CHUNK, d % CHUNK * TILE + i].
     """
-    slots, n_chunks = _fill_tiles(rows), -(-points.shape[1] // CHUNK)
+    slots, n_chunks = fill_tiles(rows), -(-points.shape[1] // CHUNK)
     tiles = np.zeros((len(slots), n_chunks * CHUNK, TILE), np.float32)
     for start in range(0, len(slots), TILES_PER_BLOCK):
         block = slice(start, start + TILES_PER_BLOCK)
         tiles[block, np.argsort(dimensions)] = points.take(slots[block], axis=0).transpose(0, 2, 1)
     return tiles.reshape(len(slots), n_chunks, CHUNK * TILE)
+
+
+def take_slots(tiles: Floats, slots: Ints) -> Floats:
+    """Make new tiles of the points in `slots`, (n_tiles, TILE), which count through the old."""
+    points = tiles.reshape(len(tiles), -1, TILE)[slots // TILE, :, slots % TILE]
+    return np.ascontiguousarray(points.transpose(0, 2, 1)).reshape(len(slots), *tiles.shape[1:])
 
 
 def widest_first(points: Floats) -> Ints:
@@ -64,7 +70,7 @@ def widest_first(points: Floats) -> Ints:
     return np.argsort(low - high, kind="stable")
 
 
-def _fill_tiles(rows: Ints) -> Ints:
+def fill_tiles(rows: Ints) -> Ints:
     """Repeat the last row to fill the last tile: a repeat adds no patient and is no nearer."""
     return np.pad(rows, (0, -len(rows) % TILE), mode="edge").reshape(-1, TILE)
 
