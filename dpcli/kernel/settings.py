@@ -16,7 +16,9 @@ class KernelSettings(FeatureSettings, SeededSettings):
         description="Screen with deeper trees on a sample, or with the forest of the thesis.",
     )
     indicators: bool = Field(
-        default=True, description="Let the kernel use the was-measured indicators."
+        default=False,
+        description="Let the kernel use what was charted: the was-measured indicators, and values "
+        "that were only filled in.",
     )
     network: bool = Field(
         default=False, description="Pass the weighted features through a 32-16 tanh network."

@@ -33,6 +33,7 @@ class Examples:
     group: Ints  # rows of one group, such as a patient, may be correlated
     held_out: Bools
     n_actions: int
+    site: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ def train(examples: Examples, settings: KernelSettings, rng: Rng) -> Trained:
 
     Departures from the thesis: the loss has its logarithm, an intercept, a sparsity penalty on
     the weights and a ridge on the coefficients. The penalties fade as independent evidence grows,
-    and a short pilot run shows how much of that there is.
+    and a short pilot run shows how much of that there is. Each site's habit is an offset, so that
+    a feature earns nothing by telling sites apart.
     """
     with _one_thread():
         loss = _Loss(examples, settings, rng)
@@ -75,6 +77,17 @@ def _redundancy(examples: Examples, held_out_probability: Floats) -> Floats:
     return 1 + (effect - 1) * share_between(examples.standard[held_out], group)
 
 
+def _site_habits(examples: Examples, share: Floats) -> Floats:
+    """Return how much likelier each action is at each site, in logs. One patient's worth of the
+    overall shares is added to each site, so that no action is impossible there."""
+    fitting, n_sites = ~examples.held_out, int(examples.site.max()) + 1
+    if n_sites == 1:
+        return np.zeros((1, len(share)))
+    counts = np.tile(share * fitting.sum() / len(np.unique(examples.group[fitting])), (n_sites, 1))
+    np.add.at(counts, (examples.site[fitting], examples.action[fitting]), 1)
+    return np.log(counts / counts.sum(1, keepdims=True) / share)
+
+
 class _Loss:
     def __init__(self, examples: Examples, settings: KernelSettings, rng: Rng) -> None:
         self.settings, self.rng, self.fitting = settings, rng, np.flatnonzero(~examples.held_out)
@@ -85,7 +98,9 @@ class _Loss:
         self.class_weight = self.machine.tensor(emphasis)
         self.inputs = self.machine.tensor(examples.standard)
         self.targets = torch.as_tensor(examples.action, device=self.machine.device)
-        self.held_inputs, self.held_targets = self._rows(np.flatnonzero(examples.held_out))
+        self.site = torch.as_tensor(examples.site, device=self.machine.device).long()
+        self.habits = self.machine.tensor(_site_habits(examples, share))
+        self.held = self._rows(np.flatnonzero(examples.held_out))
         self.set_penalties(np.ones(examples.standard.shape[1]))
 
     def set_penalties(self, redundancy: Floats) -> None:
@@ -94,25 +109,31 @@ class _Loss:
         self.ridge = RIDGE * self.settings.random_features / 2 / float(n_independent.min())
 
     def on_a_batch(self, flat: Tensor) -> Tensor:
-        inputs, targets = self._rows(self.rng.choice(self.fitting, self.settings.batch_size))
-        misfit = cross_entropy(self.machine.logits(flat, inputs), targets, self.class_weight)
+        inputs, habits, targets = self._rows(
+            self.rng.choice(self.fitting, self.settings.batch_size)
+        )
+        misfit = cross_entropy(
+            self.machine.logits(flat, inputs) + habits, targets, self.class_weight
+        )
         weights, coefficients, _, _ = self.machine.unpack(flat)
         return misfit + self._sparsity(weights) + self.ridge * coefficients.square().sum()
 
     def held_out(self, flat: Tensor) -> float:
         """With the sparsity penalty, or training would stop before noise had been shrunk."""
-        logits = self.machine.predict(flat, self.held_inputs)
-        misfit = cross_entropy(logits, self.held_targets, self.class_weight)
+        inputs, habits, targets = self.held
+        misfit = cross_entropy(
+            self.machine.predict(flat, inputs) + habits, targets, self.class_weight
+        )
         return float(misfit + self._sparsity(self.machine.unpack(flat)[0]))
 
     def log_probability(self, flat: Tensor) -> Floats:
-        """Of the held-out rows, with any class weights undone so that all models compare."""
-        logits = self.machine.predict(flat, self.held_inputs) - self.class_weight.log()
+        """Of the held-out rows, without habits or class weights, so that all models compare."""
+        logits = self.machine.predict(flat, self.held[0]) - self.class_weight.log()
         return _array(logits.log_softmax(1))
 
-    def _rows(self, rows: Ints) -> tuple[Tensor, Tensor]:
+    def _rows(self, rows: Ints) -> tuple[Tensor, Tensor, Tensor]:
         index = torch.as_tensor(rows, device=self.machine.device)
-        return self.inputs[index], self.targets[index]
+        return self.inputs[index], self.habits[self.site[index]], self.targets[index]
 
     def _sparsity(self, weights: Tensor) -> Tensor:
         """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""

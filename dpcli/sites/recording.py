@@ -9,7 +9,7 @@ N_ITERATIONS = 200
 
 
 def dose_levels(cohort: Cohort) -> Ints:
-    """Return each row's level of each dose, as (n_rows, n_doses); -1 where the action is unknown."""
+    """Return (n_rows, n_doses) levels, which are -1 where the action is unknown."""
     assert cohort.doses is not None
     unknown = [-1] * len(cohort.doses.names)
     levels = [cohort.doses.levels.get(str(label), unknown) for label in cohort.labels]

@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 from dpcli.artifacts.clusters import Clustered, ClusterSummary
 from dpcli.artifacts.cohort import source_of
 from dpcli.artifacts.dps import DecisionPoints, SupportSummary
+from dpcli.cohort.codebook import FIRST_STEP
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import require_complete, require_numbers
 from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel
-from dpcli.preparation.assembly import FIRST_STEP
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note

@@ -9,7 +9,7 @@ from dpcli.artifacts.kernel import KernelSummary, LearnedKernel
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
-from dpcli.io.containers import Archive, Table
+from dpcli.io.containers import MIN_PATIENTS, Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.scaling import robust_scale, standardise
 from dpcli.kernel.scores import action_scores, action_shares
@@ -20,6 +20,7 @@ from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.steps.options import Output, TableArgument
+from dpcli.support.evidence import counted_rows
 
 HELD_OUT_SHARE = 0.15
 FEW_HELD_OUT_PATIENTS = 30
@@ -27,6 +28,8 @@ FEWEST_PATIENTS, N_STRETCHES = 5, 20
 # More rows than these change the result by less than another seed does.
 MOST_FITTING_ROWS, MOST_HELD_OUT_ROWS = 500_000, 20_000
 MOST_INFLUENCE_ROWS = 1000
+# Training sets the width of the kernel to that over which practice changes; this is half of it.
+LEAST_SIMILARITY = 0.5
 
 
 def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
@@ -38,16 +41,20 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
     train = cohort.train
     train.require("action")
     features = choose_features(cohort, settings)
-    unwanted = () if settings.indicators else features.indicators
-    names = [name for name in features.names if name not in unwanted]
+    names = features.names if settings.indicators else features.clinical
     if not names:
-        raise InputError("no feature is left for the kernel; check --features and --no-indicators")
+        raise InputError(
+            "no feature is left for the kernel; check --features, or give --indicators"
+        )
     rng = np.random.default_rng(settings.seed)
     rows, held_out = choose_rows(train, rng)
     importance = _screen(train, names, rows[~held_out], settings, rng)
-    chosen = [name for name in names if name not in list(importance)[settings.max_features :]]
+    # What is already running is part of every decision, however rarely anything is.
+    ranked = sorted(importance, key=lambda name: not _is_running(train, name))
+    chosen = [name for name in names if name not in ranked[settings.max_features :]]
     kernel, results = _fit(train, chosen, rows, held_out, settings, rng)
-    influence = kernel.influence(_states(train, chosen, _sample(rows, MOST_INFLUENCE_ROWS, rng)))
+    sample = _sample(rows, MOST_INFLUENCE_ROWS, rng)
+    influence = kernel.influence(_states(train, chosen, sample, settings, rng))
     summary = replace(
         results,
         n_candidates=len(names),
@@ -57,17 +64,30 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
     )
     _describe(summary)
     record = LearnedKernel(
-        source=source_of(table), summary=summary, features=features, kernel=kernel
+        source=source_of(table),
+        summary=summary,
+        features=features,
+        kernel=kernel,
+        least_similarity=LEAST_SIMILARITY if summary.n_steps and not settings.indicators else 1.0,
     )
-    return record.archive(kernel.to_arrays(), settings, {"table": table})
+    rare = ["the features' medians"] if train.trajectories.n_patients < MIN_PATIENTS else []
+    return record.archive(kernel.to_arrays(), settings, {"table": table}, rare)
+
+
+def _is_running(train: Cohort, name: str) -> bool:
+    feature = train.codebook.describe(name)
+    return train.doses is not None and feature.kind == "previous" and not feature.steps_back
 
 
 def choose_rows(train: Cohort, rng: Rng) -> tuple[Ints, Bools]:
-    """Return the rows of known action to learn from, and which of them are held out.
+    """Return the rows to learn from, and which of them are held out.
 
     Whole patients are held out, so that remembering a patient earns nothing.
     """
-    known = np.flatnonzero(train.trajectories.action >= 0)
+    if not len(known := np.flatnonzero(counted_rows(train))):
+        raise InputError(
+            "no train row is both eligible and of known action, so none shows a choice"
+        )
     group = _groups(train, known)
     n_groups = group.max() + 1
     held_out = rng.permutation(n_groups)[group] < min(HELD_OUT_SHARE * n_groups, n_groups - 1)
@@ -88,9 +108,21 @@ def _sample(rows: Ints, most: int, rng: Rng) -> Ints:
     return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
 
-def _states(train: Cohort, names: list[str], rows: Ints) -> Floats:
-    """Check every row, a column at a time so that a wide table is never copied whole."""
-    return np.stack([train.states([name])[rows, 0] for name in names]).T
+def _states(
+    train: Cohort, names: list[str], rows: Ints, settings: KernelSettings, rng: Rng
+) -> Floats:
+    """Check every row, a column at a time so that a wide table is never copied whole.
+
+    Values filled in before any measurement are all the same, which shows who was charted as
+    plainly as an indicator does. So each is replaced by a measured value drawn at random.
+    """
+    columns = []
+    for name in names:
+        values, filled = train.states([name])[rows, 0], train.is_filled(name)[rows]
+        if not settings.indicators and filled.any() and not filled.all():
+            values[filled] = rng.choice(values[~filled], filled.sum())
+        columns.append(values)
+    return np.stack(columns).T
 
 
 def _screen(
@@ -102,7 +134,7 @@ def _screen(
     thesis = settings.screening == "thesis"
     if not thesis:
         rows = rows[screening_sample(train.trajectories.action[rows], rng)]
-    states = _states(train, names, rows)
+    states = _states(train, names, rows, settings, rng)
     standard = standardise(states, *robust_scale(states))
     action = train.trajectories.action[rows]
     if thesis:
@@ -123,7 +155,8 @@ def _fit(
 ) -> tuple[Kernel, KernelSummary]:
     from dpcli.kernel.training import Examples, train
 
-    states, action = _states(cohort, names, rows), cohort.trajectories.action[rows]
+    states = _states(cohort, names, rows, settings, rng)
+    action, site = cohort.trajectories.action[rows], cohort.trajectories.site[rows]
     center, scale = robust_scale(states)
     standard = standardise(states, center, scale)
     varies, n_actions = standard.any(0), cohort.trajectories.n_actions
@@ -137,7 +170,7 @@ def _fit(
     )
     if n_actions == 1 or not varies.any():
         return kernel, results
-    examples = Examples(standard, action, _groups(cohort, rows), held_out, n_actions)
+    examples = Examples(standard, action, _groups(cohort, rows), held_out, n_actions, site)
     model = train(examples, settings, rng)
     usual = np.log(action_shares(action[~held_out], n_actions))
     baseline = action_scores(np.tile(usual, (held_out.sum(), 1)), action[held_out])

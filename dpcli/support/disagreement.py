@@ -56,7 +56,7 @@ _VECTORS = ("site_shares", "predicted", "observed")
 def fit_practice(
     features: list[str], sample: Sample, action: Ints, rows: Bools, seed: int
 ) -> tuple[Practice, Floats]:
-    """Fit on the marked rows, and return also every row's disagreement by a fit without its patient.
+    """Fit on the marked rows, and also give every row's disagreement without its own patient.
 
     One minus the largest of several noisy probabilities is too small, so it is calibrated against
     how often held-out patients did get another action.

@@ -57,12 +57,13 @@ def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
     """Return the cohort's train rows as precedents, whose actions index `cohort.labels`."""
     rows, train = np.flatnonzero(cohort.is_train), cohort.train
     action = np.where(decisions(train) < 0, -1, cohort.trajectories.action[rows])
-    if (action < 0).all():
+    logged = train.trajectories
+    if not (logged.is_representative & (action >= 0)).any():
         raise InputError(
             "no train row is both eligible and of known action, so none is a precedent"
         )
     points = points_of(cohort, kernel)[rows]
-    return Precedents(points, action, train.trajectories.patient, len(cohort.labels))
+    return Precedents(points, action, logged.patient, len(cohort.labels), logged.is_representative)
 
 
 def learn_practice(cohort: Cohort, features: Features, seed: int) -> tuple[Practice, Floats]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.kernel.similarity import squared_radius
-from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.parallel import map_blocks
 from dpcli.support.search import SETTLED, count_patients, lower_to_patients, shrink_to_nearest
 from dpcli.support.tiles import (
@@ -46,6 +46,7 @@ class Precedents:
     action: Ints  # below n_actions, or negative where unknown
     patient: Ints  # 0, 1, ...
     n_actions: int
+    is_representative: Bools | bool = True  # the rows from which δ is chosen
     _forests: dict[bool, _Forest] = field(default_factory=dict, init=False, repr=False)
 
     def count(self, queries: Floats, delta: float, limit: int) -> Ints:

@@ -8,7 +8,6 @@ import numpy as np
 
 from dpcli.kernel.similarity import squared_radius
 from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
-from dpcli.support.evidence import thinned
 
 if TYPE_CHECKING:
     from dpcli.support.precedents import Precedents
@@ -77,7 +76,7 @@ def patients_in_reach(n_patients: int, min_neighbors: int) -> int:
 
 def choose_delta(precedents: "Precedents", min_neighbors: int, rng: Rng) -> float:
     """Return the δ at which the median logged state has `patients_in_reach` distinct patients."""
-    rows = np.flatnonzero(thinned(precedents.patient, precedents.action >= 0))
+    rows = np.flatnonzero((precedents.action >= 0) & precedents.is_representative)
     sample = rng.choice(rows, min(RADIUS_SAMPLE, len(rows)), replace=False)
     n_patients = patients_in_reach(precedents.n_patients, min_neighbors)
     reach = precedents.reach(precedents.points[sample], n_patients)

@@ -90,7 +90,17 @@ def race_the_command(table, n_sampled, options):
     with tempfile.TemporaryDirectory() as folder:
         kernel, output = Path(folder, "kernel.npz"), Path(folder, "dps.parquet")
         time_dpcli("learn-kernel", table, "-o", kernel)
-        command = ("find-dps", table, "--kernel", kernel, "-o", output, *options)
+        command = (
+            "find-dps",
+            table,
+            "--kernel",
+            kernel,
+            "-o",
+            output,
+            "--min-delta",
+            "1",
+            *options,
+        )
         time_dpcli(*command)  # fills numba's cache
         ours = time_dpcli(*command)
         cohort = read_cohort(read_table(output))

@@ -48,7 +48,7 @@ def least_log_loss(frame):
 
 @pytest.mark.parametrize("options", [{}, {"network": True}, {"class_weights": True}], ids=str)
 def test_it_finds_the_feature_and_nearly_the_true_probabilities(options):
-    arrays, summary = learn(ward(), random_features=200, **options)
+    arrays, summary = learn(ward(), random_features=200, indicators=True, **options)
     weights = summary["weights"]
     assert max(weights["sodium"], weights["sodium_measured"]) < 0.1 * weights["map"]
     assert summary["log_loss"] < least_log_loss(ward()) + 0.015
@@ -81,10 +81,10 @@ def test_screening_keeps_the_real_feature_and_records_every_candidate(screening)
     assert archive.header.fitted["features"]["names"] == ["map", "sodium", "sodium_measured"]
 
 
-def test_indicators_can_be_left_out():
-    assert learn(ward(20), indicators=False, **QUICK)[0]["features"].tolist() == ["map", "sodium"]
+def test_indicators_are_left_out():
+    assert learn(ward(20), **QUICK)[0]["features"].tolist() == ["map", "sodium"]
     with pytest.raises(InputError, match="no feature is left"):
-        learn(ward(20), indicators=False, features=["*_measured"])
+        learn(ward(20), features=["*_measured"])
 
 
 def test_row_order_id_type_and_test_rows_change_nothing():
@@ -92,7 +92,7 @@ def test_row_order_id_type_and_test_rows_change_nothing():
     test_rows = frame.with_columns(pl.col("trajectory_id", "map") + 100, split=pl.lit("test"))
     other = pl.concat([frame, test_rows]).cast({"trajectory_id": pl.String})
     other = other.sample(fraction=1, shuffle=True, seed=0)
-    (first, summary), (second, same) = (learn(f, max_features=2, **QUICK) for f in (frame, other))
+    (first, summary), (second, same) = (learn(f, max_features=1, **QUICK) for f in (frame, other))
     assert summary == same
     assert all(np.array_equal(first[name], second[name]) for name in first)
 
@@ -119,14 +119,16 @@ def test_held_out_patients_are_never_fitted_on():
 @pytest.mark.parametrize(("n_patients", "n_steps"), [(1, 200), (2, 1), (6, 1)])
 def test_very_few_patients_still_give_a_kernel(n_patients, n_steps):
     frame = ward(n_patients, n_steps).with_columns(action=pl.int_range(pl.len()) % 2)
-    arrays, summary = learn(frame, max_features=2, **QUICK)
+    arrays, summary = learn(frame, max_features=1, **QUICK)
     assert arrays["weights"].max() > 0
     assert summary["n_rows"] + summary["n_held_out_rows"] == len(frame)
     assert np.isfinite(summary["log_loss"])
 
 
 def test_a_single_action_gives_equal_weights_and_a_constant_feature_none():
-    arrays, summary = learn(ward(20).with_columns(action=pl.lit("wait"), sodium=140.0))
+    arrays, summary = learn(
+        ward(20).with_columns(action=pl.lit("wait"), sodium=140.0), indicators=True
+    )
     assert arrays["weights"] == pytest.approx([6**-0.5, 0, 6**-0.5])
     assert summary["accuracy"] is None
 

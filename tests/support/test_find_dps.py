@@ -18,7 +18,7 @@ from dpcli.steps.learn_kernel import learn_kernel
 from dpcli.support.columns import safe_mask
 
 DEFAULTS = SupportSettings()
-ADDED = ["safe_actions", "is_decision_point", "is_supported"]
+ADDED = ["safe_actions", "is_decision_point", "is_supported", "disagreement"]
 
 
 def ward(n_rows=1200):
@@ -64,7 +64,8 @@ def test_n_falls_to_3_only_where_the_data_give_identical_neighbours(
     assert marked.header.summary["find_dps"]["min_neighbors"] == expected
 
 
-def test_safe_sets_follow_the_published_formula(kernel, dps):
+def test_safe_sets_follow_the_published_formula(kernel):
+    dps = find_dps(Table(ward()), kernel, SupportSettings(min_delta=1, min_disagreement=0))
     frame, arrays = dps.frame, kernel.arrays
     assert_frame_equal(frame.drop(ADDED), ward())
     logged = frame.filter(split="train").drop_nulls("action")
@@ -106,7 +107,7 @@ def test_the_number_of_jobs_changes_no_byte(kernel):
 def test_allowing_every_action_makes_no_decision_point(kernel):
     settings = SupportSettings(min_neighbors=1000, fallback="all")
     marked = find_dps(Table(ward()), kernel, settings).frame
-    assert marked[ADDED].unique().rows() == [([0, 10, 20], False, False)]
+    assert marked[ADDED[:3]].unique().rows() == [([0, 10, 20], False, False)]
 
 
 def test_safe_mask_matches_labels_by_text():
@@ -161,7 +162,13 @@ def test_stale_clusters_and_the_kernels_preparation_are_not_carried(kernel, dps)
     header = replace(kernel.header, fitted=kernel.header.fitted | {"mortality": True})
     marked = find_dps(old, replace(kernel, header=header), DEFAULTS)
     assert_frame_equal(marked.frame, dps.frame)
-    assert set(marked.header.fitted) == {"features", "kernel", "support"}
+    assert set(marked.header.fitted) == {
+        "features",
+        "kernel",
+        "least_similarity",
+        "support",
+        "practice",
+    }
 
 
 def test_the_command_works_in_a_pipe(dpcli, tmp_path, kernel, dps):
