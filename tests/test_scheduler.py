@@ -129,6 +129,7 @@ def test_work_survives_a_killed_worker_and_stops_once_none_is_left(tmp_path, mon
             os.kill(os.getpid(), signal.SIGKILL)
         return values[block].sum()
 
+    monkeypatch.setattr(module, "PIECE_BYTES", 50_000)  # so that the values travel in pieces
     monkeypatch.setattr(module, "NO_WORKER_SECONDS", 0.2)
     monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
     values, fuse = np.arange(20_000).reshape(20, 1000), tmp_path / "fuse"

@@ -58,6 +58,7 @@ def plain_columns(frame: pl.DataFrame) -> pl.DataFrame:
     """Undo what other tools add: an index column, dictionaries, and odd spellings of names."""
     require_plain_names(name.strip() for name in frame.columns)
     frame = frame.drop(pl.selectors.matches(r"^__index_level_\d+__$"))
+    frame = frame.with_columns(c.ext.storage() for c in frame if isinstance(c.dtype, pl.Extension))
     frame = frame.cast({pl.selectors.categorical() | pl.selectors.enum(): pl.String})
     frame = frame.with_columns(as_text(column) for column in frame if column.dtype == pl.Binary)
     names = {name: name.strip() for name in frame.columns}

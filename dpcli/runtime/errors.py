@@ -1,6 +1,8 @@
 """The failures that are the user's to fix. Anything else is a bug."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -12,6 +14,15 @@ class InputError(ValueError):
 
 class GateError(RuntimeError):
     """A requested gate, such as `--require better`, was not met (exit status 3)."""
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Say which option or rule a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from None
 
 
 # How torch, Python's threads, the dynamic loader, LLVM and polars say that an allocation failed.

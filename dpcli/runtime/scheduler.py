@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60
 POLL_SECONDS = 1
 MAX_BLOCKS_IN_FLIGHT = 512
+PIECE_BYTES = 2**24
 OTHER_VERSION = "install this same version of dpcli on every Dask worker"
 
 File = str | os.PathLike[str] | None
@@ -62,11 +63,19 @@ class Scheduler:
         import cloudpickle
 
         self.require_same_version()
-        # As a task, not scattered data, so that it can be made again if its worker dies.
+        pieces = _Pieces(self._send)
         with warnings.catch_warnings(), self._connection():
             warnings.filterwarnings("ignore", "Sending large graph")
-            shared = self.client.submit(pickle.loads, cloudpickle.dumps(run), pure=False)
+            cloudpickle.dump(run, pieces, protocol=5)  # it writes arrays without copying them
+            pieces.send()
+            shared = self.client.submit(_unpack, *pieces.sent, pure=False)
         return partial(self._call, shared)
+
+    def _send(self, piece: bytes) -> Any:
+        # As a task, not scattered data, so that it can be made again if its worker dies.
+        future = self.client.submit(bytes, piece, pure=False)
+        self._wait(future)
+        return future
 
     def _call(self, shared: Any, block: Any) -> Any:
         import cloudpickle
@@ -75,7 +84,8 @@ class Scheduler:
         try:
             with self._connection():
                 future = self.client.submit(_try, shared, cloudpickle.dumps(block), pure=False)
-                version, succeeded, result = self._wait(future)
+                self._wait(future)
+                version, succeeded, result = future.result()
         except KilledWorker:
             raise InputError(
                 "one block of work ended several Dask workers in turn; give them more memory"
@@ -103,12 +113,11 @@ class Scheduler:
                 raise InputError("lost the connection to the Dask scheduler") from None
             raise
 
-    def _wait(self, future: Any) -> Any:
+    def _wait(self, future: Any) -> None:
         done = threading.Event()  # Dask's own timeout can lose a result that arrives just then
         future.add_done_callback(lambda _: done.set())
         while not done.wait(5 * POLL_SECONDS):
             self.threads()  # Dask itself would wait for ever on an empty cluster
-        return future.result()
 
     def threads(self) -> dict[str, int]:
         """Return each worker's number of threads, after waiting for there to be one."""
@@ -135,6 +144,30 @@ class Scheduler:
         # A worker that has just gone is no other version: Dask gives its blocks to the rest.
         if any(v != code_digest() and not isinstance(v, OSError) for v in versions.values()):
             raise InputError(OTHER_VERSION)
+
+
+@dataclass
+class _Pieces:
+    """A file that sends its bytes on as they come, so that the client holds no second copy."""
+
+    submit: Callable[[bytes], Any]
+    sent: list[Any] = field(default_factory=list)
+    waiting: bytearray = field(default_factory=bytearray)
+
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        for start in range(0, len(view), PIECE_BYTES):
+            self.waiting += view[start : start + PIECE_BYTES]
+            if len(self.waiting) >= PIECE_BYTES:
+                self.send()
+
+    def send(self) -> None:
+        self.sent.append(self.submit(bytes(self.waiting)))
+        self.waiting.clear()
+
+
+def _unpack(*pieces: bytes) -> Any:
+    return pickle.loads(b"".join(pieces))
 
 
 def _try(run: Callable[[Any], Any], packed_block: bytes) -> tuple[str, bool, Any]:

@@ -19,7 +19,7 @@ from polars.testing import assert_frame_equal
 
 from dpcli.io import arrow, storage
 from dpcli.io.settings import ReadingSettings
-from dpcli.io.sources import read_extract, read_table
+from dpcli.io.sources import plain_columns, read_extract, read_table
 from dpcli.runtime.errors import InputError
 
 TABLE = pl.DataFrame(
@@ -110,6 +110,11 @@ def test_types_that_polars_lacks_are_read(tmp_path, suffix):
         file.write_table(table)
     frame = read_table(path).frame
     assert frame.row(0) == tuple(cells.values()) and frame["r"].dtype == pl.Float64
+
+
+def test_a_labelled_column_that_polars_has_read_gives_its_codes():
+    labelled = pl.Series("died", [0.0, 1.0]).ext.to(pl.Extension("arrow.r.vctrs", pl.Float64))
+    assert_frame_equal(plain_columns(labelled.to_frame()), pl.DataFrame({"died": [0.0, 1.0]}))
 
 
 def test_a_parquet_interval_is_a_duration():
