@@ -22,6 +22,8 @@ BENCHMARK := $(BIN)/python tests/benchmarks
 benchmarks: build/icu.parquet
 	-$(BENCHMARK)/truth_bench.py --intervals 20 $(if $(ICU_SEPSIS),--icu-sepsis $(ICU_SEPSIS))
 	-for part in decisions sites policy strategies; do $(BENCHMARK)/hospital_bench.py $$part; done
+	-$(BIN)/python -m tests.benchmarks.traps
+	$(BIN)/python -m tests.benchmarks.evaluation_coverage
 	$(BENCHMARK)/planning.py
 	$(BENCHMARK)/find_dps_speed.py $<
 	$(BENCHMARK)/learn_kernel_speed.py $<

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dpcli.runtime.parallel import limit_threads
 
-PARTS = ("lecture", "gridworld", "sepsis_kernel", "sepsis_policies")
+PARTS = ("lecture", "gridworld", "sepsis_kernel", "sepsis_policies", "sepsis_backups")
 END = "<!-- end -->"
 
 
