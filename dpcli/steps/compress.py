@@ -24,11 +24,11 @@ from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note, stage
 from dpcli.runtime.settings import DiscountedSettings
-from dpcli.steps.find_dps import safe_mask
 from dpcli.steps.options import Output, TableArgument
 from dpcli.summary.actions import SummaryAction, raw_actions, treatment_actions
 from dpcli.summary.compression import Compression, cluster_numbers, compress_trajectories
 from dpcli.summary.visits import CUT_OFF
+from dpcli.support.columns import safe_mask
 
 
 class CompressSettings(DiscountedSettings):
@@ -53,7 +53,7 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
     with stage("Compressing trajectories"):
         compression, record = _compress(clusters, settings)
         cohort, dps, arrays = compression.cohort, record.dps, compression.descriptive_arrays()
-        kernel = dps.similarity.kernel if dps and settings.balance else None
+        kernel = dps.kernel if dps and settings.balance else None
         if "reward" in cohort:
             with threadpool_limits(1, "blas"):  # its sums depend on the number of threads
                 arrays |= compression.planning_arrays(
@@ -69,7 +69,7 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
         n_cut_off=int(np.sum(compression.with_starts.next_node == compression.nodes.cut_off)),
         n_unknown_action=int((compression.action == UNKNOWN_ACTION).sum()),
         balanced="reward" in cohort and kernel is not None,
-        features=dps.similarity.features.names if dps else _numeric_columns(cohort),
+        features=dps.features.names if dps else _numeric_columns(cohort),
     )
     arrays["trained_on"] = np.sort(cohort.fingerprints(summary.features))
     _tell(summary, arrays["observed"])
@@ -108,7 +108,7 @@ def _compress(clusters: Table, settings: CompressSettings) -> tuple[Compression,
     whole, clustered = read_cohort(clusters), Clustered.carried_by(clusters)
     cohort, cluster = whole.train, cluster_numbers(whole)
     cohort.require("action", *(["reward"] if "reward" in cohort else []))
-    doses = clusters.header.fitted.get("doses")
+    doses = cohort.doses
     rule = settings.summary_action or ("treatments" if doses else "first")
     actions = raw_actions(cohort.labels)
     if rule == "treatments":
@@ -117,9 +117,9 @@ def _compress(clusters: Table, settings: CompressSettings) -> tuple[Compression,
                 "--summary-action treatments needs actions made by `dpcli prepare --dose`; "
                 "choose first, last or most-common"
             )
-        bins = np.array([doses["levels"][label] for label in cohort.labels])
-        actions = treatment_actions(doses["names"], bins)
-    k = max(int(cluster.max()), len(clustered.clusters["names"]) if clustered else 0)
+        bins = np.array([doses.levels[label] for label in cohort.labels])
+        actions = treatment_actions(doses.names, bins)
+    k = max(int(cluster.max()), len(clustered.clusters) if clustered else 0)
     gamma = settings.gamma or cohort.trajectories.default_gamma
     compression = compress_trajectories(cohort, cluster[whole.is_train], k, actions, rule, gamma)
     return compression, Visited(

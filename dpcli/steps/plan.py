@@ -11,6 +11,7 @@ from pydantic import Field
 from dpcli.artifacts.cohort import Prepared
 from dpcli.artifacts.mdp import Compressed
 from dpcli.artifacts.plan import OverrideCost, Planned, PlanSummary
+from dpcli.artifacts.plan_advice import plan_adviser
 from dpcli.io import storage
 from dpcli.io.columns import Label
 from dpcli.io.containers import Archive
@@ -19,7 +20,6 @@ from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.progress import note
 from dpcli.runtime.settings import Settings
 from dpcli.steps.options import Output
-from dpcli.steps.plan_advice import plan_adviser
 from dpcli.summary.model import USUAL_CARE
 from dpcli.summary.overrides import EndReward, Order, Override, Vocabulary, parse_overrides
 from dpcli.summary.planner import Problem, solve
@@ -82,7 +82,7 @@ def plan(
 
 
 def _vocabulary(record: Compressed, nodes: Nodes, actions: list[Label]) -> Vocabulary:
-    names = record.clustered.clusters["names"] if record.clustered else []
+    names = record.clustered.clusters.names if record.clustered else []
     return Vocabulary(
         clusters=names if len(names) == nodes.n_clusters else [""] * nodes.n_clusters,
         actions=actions,

@@ -1,6 +1,6 @@
 """`sweep`: how the decision points and the policy's value depend on δ, n and the method."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +11,11 @@ import typer
 from pydantic import Field
 
 from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.dps import DecisionPoints
 from dpcli.artifacts.kernel import LearnedKernel
 from dpcli.artifacts.stored_policy import policy_adviser
 from dpcli.artifacts.sweep import SweepSummary, Swept, seed_means
+from dpcli.artifacts.true_value import true_value
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.atomic import PIPE, require_writable, write_bytes
@@ -30,13 +32,13 @@ from dpcli.simulators.settings import SampleSettings, SimulateSettings, WorldNam
 from dpcli.simulators.worlds import ROLES, make_world
 from dpcli.steps.evaluate import EvaluateSettings, evaluate
 from dpcli.steps.evaluate_rows import COLUMNS, Row, simulated_row
-from dpcli.steps.find_dps import MIN_NEIGHBORS, SupportSettings, find_dps, training_precedents
+from dpcli.steps.find_dps import MIN_NEIGHBORS, SupportSettings, find_dps
 from dpcli.steps.fit_q import Method, PolicySettings, RegressorName, fit_q, shared_regressor
 from dpcli.steps.learn_kernel import learn_kernel
 from dpcli.steps.options import Output
 from dpcli.steps.prepare import prepare
 from dpcli.steps.simulate import simulate
-from dpcli.steps.true_value import true_value
+from dpcli.support.marks import training_precedents
 from dpcli.support.rule import choose_delta
 
 
@@ -242,7 +244,7 @@ def _fit(
         key: fit_q(dps, _policy_settings(key[0], trial, settings), regressor=regressor)
         for key in keys
     }
-    return dps.header.summary["find_dps"], policies
+    return asdict(DecisionPoints.of(dps).summary), policies
 
 
 def _score(policies: list[Archive], trial: _Trial, settings: SweepSettings) -> list[Row]:

@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from dpcli.artifacts.plan_advice import plan_adviser
+from dpcli.artifacts.true_value import true_value
 from dpcli.io.containers import Table
 from dpcli.kernel.settings import KernelSettings
 from dpcli.preparation.settings import PrepareSettings
@@ -19,10 +21,9 @@ from dpcli.steps.cluster import cluster
 from dpcli.steps.compress import CompressSettings, compress, visit_table
 from dpcli.steps.find_dps import SupportSettings, find_dps
 from dpcli.steps.learn_kernel import learn_kernel
-from dpcli.steps.plan import PlanSettings, plan, plan_adviser
+from dpcli.steps.plan import PlanSettings, plan
 from dpcli.steps.prepare import prepare
 from dpcli.steps.simulate import simulate
-from dpcli.steps.true_value import true_value
 from dpcli.summary.settings import ClusterSettings
 
 WORLDS = ("sepsis", "hypotension", "no-effect")

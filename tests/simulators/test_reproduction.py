@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import dpcli
+from dpcli.artifacts.stored_policy import action_values
 from dpcli.cohort.transitions import read_cohort
-from dpcli.steps.recommend import action_values
 
 
 def learned(world, **options):

@@ -2,10 +2,10 @@ import polars as pl
 import pytest
 
 import dpcli
+from dpcli.artifacts.true_value import true_value
 from dpcli.io import storage
 from dpcli.simulators import hypotension
 from dpcli.steps.recommend import policy_adviser
-from dpcli.steps.true_value import true_value
 
 GRID = {"delta": [1, 0], "min_neighbors": [1, 30], "method": ["fqi", "cautious"]}
 

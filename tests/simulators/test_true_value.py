@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 import dpcli
+from dpcli.artifacts.true_value import true_value
 from dpcli.cohort.advice import Advice, Adviser
+from dpcli.cohort.conditions import parse_conditions
 from dpcli.io.containers import Artifact
-from dpcli.simulators import hypotension
-from dpcli.simulators.truth import follow
-from dpcli.steps.true_value import true_value
+from dpcli.policy.strategy import Strategy, StrategyRule
+from dpcli.simulators import hospital, hypotension, sepsis
 
 
 def rule(labels, choose, features=()):
@@ -29,13 +30,6 @@ def prepared(**options):
     return dpcli.prepare(
         simulated("hypotension"), dpcli.PrepareSettings(**hypotension.ROLES | options)
     )
-
-
-def test_marks_defer_or_share_in_usual_care_proportions():
-    chosen = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 0, 1]], bool)
-    usual = np.tile([0.1, 0.3, 0.6, 0], (4, 1))
-    expected = [usual[0], [1, 0, 0, 0], [0.25, 0.75, 0, 0], [0, 0, 0, 1]]
-    np.testing.assert_allclose(follow(chosen, usual), expected)
 
 
 @pytest.mark.parametrize(("gamma", "known"), [(None, -0.750567), (1, -0.809242)])
@@ -109,3 +103,26 @@ def test_the_value_is_that_of_the_reward_in_the_recipe():
 def test_advice_from_another_world_is_refused(world, adviser, like, message):
     with pytest.raises(dpcli.InputError, match=message):
         true_value(world, adviser, like, n_rollouts=2)
+
+
+def test_a_nudge_is_worth_what_its_odds_say():
+    like = simulated("sepsis", epsilon=1.0)
+
+    def advise(cohort):
+        return Advice([0], np.ones((len(cohort), 1), bool), odds=np.full(len(cohort), 7.0))
+
+    half = np.tile([0.5, *[0.5 / 7] * 7], (1440, 1))  # odds of 1 to 7, times 7
+    expected = sepsis.mdp().value(half, gamma=0.98, horizon=20)
+    assert true_value("sepsis", Adviser(advise), like).value == pytest.approx(expected)
+
+
+def test_a_strategy_in_the_hospitals_gains_what_the_world_says():
+    name = "no-fluid-in-heart-failure"
+    like = dpcli.prepare(simulated("hospital"), dpcli.PrepareSettings(**hospital.ROLES))
+    rule = StrategyRule(
+        when=parse_conditions(["heart_failure == true"]), give=parse_conditions(["fluid_ml == 0"])
+    )
+    truth = true_value("hospital", Strategy([rule]).adviser(), like, n_rollouts=600)
+    known = 2 * hospital.Hospitals().gain(hospital.GUIDELINES[name], n=2000)
+    assert truth.gain == pytest.approx(known, abs=3 * truth.gain_error)
+    assert truth.gain > 2 * truth.gain_error

@@ -2,6 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dpcli.artifacts.plan_advice import plan_adviser
+from dpcli.artifacts.true_value import true_value
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.containers import Table
@@ -14,10 +16,9 @@ from dpcli.steps.cluster import cluster
 from dpcli.steps.compress import compress
 from dpcli.steps.find_dps import SupportSettings, find_dps
 from dpcli.steps.learn_kernel import learn_kernel
-from dpcli.steps.plan import plan, plan_adviser
+from dpcli.steps.plan import plan
 from dpcli.steps.prepare import prepare
 from dpcli.steps.simulate import simulate
-from dpcli.steps.true_value import true_value
 from dpcli.summary.settings import ClusterSettings
 
 

@@ -7,13 +7,14 @@ import polars as pl
 import pytest
 
 from dpcli.artifacts.dps import DecisionPoints
+from dpcli.artifacts.plan_advice import plan_adviser
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.containers import Header, Table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.errors import InputError
 from dpcli.steps.compress import CompressSettings, compress
-from dpcli.steps.plan import PlanSettings, plan, plan_adviser
+from dpcli.steps.plan import PlanSettings, plan
 from dpcli.summary.planner import Problem, solve
 
 

@@ -5,18 +5,16 @@ from functools import cache
 
 import numpy as np
 
+from dpcli.artifacts.dps import DecisionPoints
+from dpcli.artifacts.mdp import Compressed
 from dpcli.cohort.advice import Advice, Adviser
-from dpcli.cohort.features import Features
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io.containers import Archive, Table
-from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Ints
 from dpcli.runtime.errors import InputError
-from dpcli.steps.cluster import assign_clusters
-from dpcli.steps.find_dps import safe_mask, training_precedents
 from dpcli.summary.compression import cluster_numbers
-from dpcli.support.precedents import Precedents
-from dpcli.support.rule import SupportRule, safe_sets
+from dpcli.support.columns import safe_mask
+from dpcli.support.marks import Marker
 
 NO_PRECEDENTS = (
     "a plan holds no patient rows to find decision points with. With --simulator, also give the "
@@ -32,18 +30,18 @@ def plan_adviser(plan: Archive, reference: Table | None = None) -> Adviser:
     must then hold.
     """
     plan.require("plan")
-    labels = plan.arrays["raw_actions"].tolist()
-    precedents = cache(lambda table: _precedents(plan, table))
+    mdp, labels = Compressed.of(plan), plan.arrays["raw_actions"].tolist()
+    planned, ordered = _raw_choices(plan)
+    marker = cache(lambda table: _marker(plan, mdp, read_cohort(table)))
 
     def advise(cohort: Cohort) -> Advice:
-        cluster, safe = _place(plan, cohort, lambda: precedents(reference or cohort.table))
-        planned, ordered = _raw_choices(plan)
+        cluster, safe = _place(plan, mdp, cohort, lambda: marker(reference or cohort.table))
+        cluster = cluster * _padded(cohort.trajectories.is_eligible, cohort)
         chosen = planned[cluster] if safe is None else planned[cluster] & safe
         chosen = np.where(chosen.any(axis=1, keepdims=True), chosen, ordered[cluster])
         return Advice(labels, chosen, safe)
 
-    summary = plan.header.summary["compress"]
-    return Adviser(advise, summary["gamma"], summary["features"], plan.arrays["trained_on"])
+    return Adviser(advise, mdp.summary.gamma, mdp.summary.features, plan.arrays["trained_on"])
 
 
 def _raw_choices(plan: Archive) -> tuple[Bools, Bools]:
@@ -58,24 +56,20 @@ def _raw_choices(plan: Archive) -> tuple[Bools, Bools]:
 
 
 def _place(
-    plan: Archive, cohort: Cohort, precedents: Callable[[], Precedents]
+    plan: Archive, mdp: Compressed, cohort: Cohort, marker: Callable[[], Marker]
 ) -> tuple[Ints, Bools | None]:
     """Return each state's cluster, and its safe actions where they are known."""
-    fitted, own = plan.header.fitted, cohort.table.header.fitted
-    if "clusters" not in fitted:
+    fitted, own = mdp.clustered, DecisionPoints.carried_by(cohort.table)
+    if fitted is None:
         return _numbered(plan, cohort), _stated_safe_sets(plan, cohort)
-    Features.from_json(fitted["features"]).check(cohort)
-    if "is_decision_point" in cohort and all(
-        own.get(k) == fitted[k] for k in ("kernel", "support")
-    ):
+    fitted.dps.features.check(cohort)
+    if "is_decision_point" in cohort and own and own.marks_like(fitted.dps):
         is_decision_point = _padded(cohort.column("is_decision_point").to_numpy(), cohort)
-        return assign_clusters(cohort, is_decision_point, fitted), _stated_safe_sets(plan, cohort)
-    if "cluster" in cohort and "safe_actions" in cohort and "kernel" not in own:
-        return _numbered(plan, cohort), _stated_safe_sets(plan, cohort)  # its header was lost
-    kernel = Kernel.from_json(fitted["kernel"])
-    points = kernel.embed(cohort.states(kernel.features))
-    safe, is_supported = safe_sets(precedents(), points, SupportRule.from_json(fitted["support"]))
-    return assign_clusters(cohort, is_supported & (safe.sum(axis=1) > 1), fitted), safe
+        return fitted.assign(cohort, is_decision_point), _stated_safe_sets(plan, cohort)
+    if "cluster" in cohort and "safe_actions" in cohort and not own:  # its header was lost
+        return _numbered(plan, cohort), _stated_safe_sets(plan, cohort)
+    marks = marker().mark(cohort)
+    return fitted.assign(cohort, marks.is_decision_point), marks.safe
 
 
 def _padded(by_row: np.ndarray, cohort: Cohort) -> np.ndarray:
@@ -100,16 +94,16 @@ def _stated_safe_sets(plan: Archive, cohort: Cohort) -> Bools | None:
     return _padded(safe_mask(cohort, plan.arrays["raw_actions"].tolist()), cohort)
 
 
-def _precedents(plan: Archive, table: Table) -> Precedents:
+def _marker(plan: Archive, mdp: Compressed, cohort: Cohort) -> Marker:
     """Rebuild the precedents, if the table's training rows are those that the plan came from."""
-    cohort, summary = read_cohort(table), plan.header.summary
-    features = summary["compress"]["features"]
+    features = mdp.summary.features
     if not (
-        summary.get("find_dps", {}).get("own_precedents")
+        mdp.dps
+        and mdp.dps.summary.own_precedents
         and cohort.is_train.any()
         and all(name in cohort for name in ["action", *features])
         and cohort.train.labels == plan.arrays["raw_actions"].tolist()
         and np.array_equal(np.sort(cohort.train.fingerprints(features)), plan.arrays["trained_on"])
     ):
         raise InputError(NO_PRECEDENTS)
-    return training_precedents(cohort.train, Kernel.from_json(plan.header.fitted["kernel"]))
+    return mdp.dps.marker(cohort)
