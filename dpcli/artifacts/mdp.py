@@ -8,6 +8,8 @@ from dpcli.artifacts.dps import DecisionPoints
 from dpcli.artifacts.record import Record
 from dpcli.summary.actions import SummaryAction
 
+SMALL_CELLS = "counts and means of a handful of patients"  # why one may be patient-level
+
 
 @dataclass(frozen=True)
 class VisitSummary:

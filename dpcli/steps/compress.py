@@ -10,14 +10,21 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from dpcli.artifacts.clusters import Clustered
-from dpcli.artifacts.cohort import source_of
+from dpcli.artifacts.cohort import Prepared, source_of
 from dpcli.artifacts.dps import DecisionPoints
-from dpcli.artifacts.mdp import Compressed, CompressSummary, Edges, Visited, VisitSummary
+from dpcli.artifacts.mdp import (
+    SMALL_CELLS,
+    Compressed,
+    CompressSummary,
+    Edges,
+    Visited,
+    VisitSummary,
+)
 from dpcli.cohort.trajectories import UNKNOWN_ACTION
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import ROLES, is_usable
-from dpcli.io.containers import Archive, Table
+from dpcli.io.containers import MIN_PATIENTS, Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
@@ -27,6 +34,7 @@ from dpcli.runtime.settings import DiscountedSettings
 from dpcli.steps.options import Output, TableArgument
 from dpcli.summary.actions import SummaryAction, raw_actions, treatment_actions
 from dpcli.summary.compression import Compression, cluster_numbers, compress_trajectories
+from dpcli.summary.tally import tally
 from dpcli.summary.visits import CUT_OFF
 from dpcli.support.columns import safe_mask
 
@@ -74,7 +82,7 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
     arrays["trained_on"] = np.sort(cohort.fingerprints(summary.features))
     _tell(summary, arrays["observed"])
     mdp = Compressed(**vars(record) | {"summary": summary})
-    return mdp.archive(arrays, settings, {"clusters": clusters})
+    return mdp.archive(arrays, settings, {"clusters": clusters}, _rare(compression, mdp, arrays))
 
 
 def visit_table(clusters: Table, settings: CompressSettings | None = None) -> Table:
@@ -106,7 +114,7 @@ def edge_table(mdp: Archive, settings: CompressSettings | None = None) -> Table:
 
 def _compress(clusters: Table, settings: CompressSettings) -> tuple[Compression, Visited]:
     whole, clustered = read_cohort(clusters), Clustered.carried_by(clusters)
-    cohort, cluster = whole.train, cluster_numbers(whole)
+    cohort, cluster = whole.train, cluster_numbers(whole) * whole.trajectories.is_eligible
     cohort.require("action", *(["reward"] if "reward" in cohort else []))
     doses = cohort.doses
     rule = settings.summary_action or ("treatments" if doses else "first")
@@ -137,6 +145,27 @@ def _at_first_rows(compression: Compression, kernel: Kernel | None) -> tuple[Boo
     if "safe_actions" in cohort:
         safe = safe_mask(cohort, cohort.labels)[row]
     return safe, kernel.embed(cohort.states(kernel.features)[row]) if kernel else safe[:, :0]
+
+
+def _rare(compression: Compression, mdp: Compressed, arrays: dict[str, np.ndarray]) -> list[str]:
+    """Name what the file holds from too few patients. Labels that dpcli made are no secret."""
+    logged, names = compression.cohort.trajectories, compression.nodes.end_states
+    known = logged.action != UNKNOWN_ACTION
+    is_mortality = isinstance(mdp.source, Prepared) and mdp.source.mortality
+    ends = tally((compression.end,), logged.patient[logged.is_last], (len(names),)).patients
+    actions = tally((logged.action[known],), logged.patient[known], (logged.n_actions,)).patients
+    counts = {
+        SMALL_CELLS: [
+            a for name, a in arrays.items() if name.endswith("_patients") and a.dtype.kind == "i"
+        ],
+        "an action's label": [] if compression.cohort.doses else [actions],
+        "an outcome": [] if is_mortality else [ends[np.not_equal(names, CUT_OFF)]],
+    }
+    return [
+        reason
+        for reason, tables in counts.items()
+        if any(((table > 0) & (table < MIN_PATIENTS)).any() for table in tables)
+    ]
 
 
 def _numeric_columns(cohort: Cohort) -> list[str]:

@@ -1,6 +1,7 @@
 """Plan in the summary MDP, and turn a plan into advice."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +10,12 @@ import typer
 from pydantic import Field
 
 from dpcli.artifacts.cohort import Prepared
-from dpcli.artifacts.mdp import Compressed
+from dpcli.artifacts.mdp import SMALL_CELLS, Compressed
 from dpcli.artifacts.plan import OverrideCost, Planned, PlanSummary
 from dpcli.artifacts.plan_advice import plan_adviser
 from dpcli.io import storage
 from dpcli.io.columns import Label
-from dpcli.io.containers import Archive
+from dpcli.io.containers import MIN_PATIENTS, Archive
 from dpcli.io.toml import read_toml
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.progress import note
@@ -35,7 +36,7 @@ class PlanSettings(Settings):
         default=0.9,
         ge=0.5,
         lt=1,
-        description="How sure a gain must be in each cluster; 0.5 takes the best estimate.",
+        description="How sure a gain must be; 0.5 takes the best estimate.",
     )
 
 
@@ -59,13 +60,16 @@ def plan(
     choice = solve(problem, settings.confidence)
     unsteered = summary_mdp.problem(_rewards(changes), settings.min_patients)
     usual, planned = unsteered.values(unsteered.fallback), problem.values(choice[0])
+    is_mortality = isinstance(record.source, Prepared) and bool(record.source.mortality)
+    if is_mortality:  # the adjustments are linear, so they can overshoot what is possible
+        possible = [-1, 1, *(each.reward for each in _rewards(changes))]
+        usual, planned = np.clip([usual, planned], min(possible), max(possible))
     values = {"usual_value": usual[0], "plan_value": planned[0]}
     values |= zip(("gain", "gain_lower", "gain_upper"), _interval(planned - usual), strict=True)
     arrays = {name: mdp.arrays[name] for name in COPIED} | {"usual_care": summary_mdp.usual_care}
     arrays |= {name: by_node[1:] for name, by_node in values.items()}
     arrays |= _by_action(summary_mdp, problem, choice[0])
     arrays |= _decisions(summary_mdp, choice, changes, arrays["eligible"])
-    is_mortality = isinstance(record.source, Prepared) and bool(record.source.mortality)
     summary = PlanSummary(
         **{name: float(by_node[START]) for name, by_node in values.items()},
         min_patients=settings.min_patients,
@@ -78,7 +82,21 @@ def plan(
     )
     _show_clusters(arrays, vocabulary.clusters)
     _show_totals(arrays, summary)
-    return Planned(mdp=record, summary=summary).archive(arrays, settings, {"mdp": mdp})
+    is_small = arrays["first_patients"] < MIN_PATIENTS
+    arrays |= {name: arrays[name] * ~is_small for name in ("usual_care", "first_patients")}
+    made = Planned(mdp=record, summary=summary).archive(arrays, settings, {"mdp": mdp})
+    if not _rests_on_few(summary_mdp, problem, changes):  # the MDP's small cells stay behind
+        reasons = [why for why in made.header.patient_level_because if why != SMALL_CELLS]
+        made.header = replace(made.header, patient_level_because=reasons)
+    return made
+
+
+def _rests_on_few(mdp: SummaryMdp, problem: Problem, overrides: Sequence[Override]) -> bool:
+    """Say whether a value in the plan comes from the outcomes of a handful of patients."""
+    model, orders = mdp.model, [each for each in overrides if isinstance(each, Order)]
+    is_used = problem.allowed | (model.action == USUAL_CARE)
+    is_used |= np.isin(model.node, [order.cluster for order in orders if order.verb != "defer"])
+    return bool((is_used & (model.patients > 0) & (model.patients < MIN_PATIENTS)).any())
 
 
 def _vocabulary(record: Compressed, nodes: Nodes, actions: list[Label]) -> Vocabulary:
@@ -113,7 +131,7 @@ def _by_action(mdp: SummaryMdp, problem: Problem, choice: Ints) -> dict[str, np.
     model, arrays = mdp.model, {}
     evidence = {
         "eligible": problem.allowed,
-        "advantage": advantage,
+        "advantage": advantage[0],
         "advantage_se": error,
         "reach": model.reach,
     }
@@ -195,9 +213,8 @@ def _show_totals(arrays: dict[str, np.ndarray], summary: PlanSummary) -> None:
     if summary.n_advised:
         note(
             f"In the summary MDP a trajectory is worth {summary.plan_value:.3f} against "
-            f"{summary.usual_value:.3f} under usual care. That is optimistic, and chance alone "
-            f"can pass for a clear gain in up to {1 - summary.confidence:.0%} of clusters: "
-            "test the plan with `dpcli evaluate`."
+            f"{summary.usual_value:.3f} under usual care. That is optimistic, since the plan was "
+            "chosen on the same patients: test it on others with `dpcli evaluate`."
         )
     for index in np.flatnonzero(arrays["forced"]):
         if arrays["first_patients"][index, arrays["choice"][index]] < summary.min_patients:

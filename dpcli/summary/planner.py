@@ -1,9 +1,9 @@
 """Policy iteration on the summary semi-MDP, leaving usual care only for a clear gain."""
 
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import chdtri, ndtri
 
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.errors import InputError
@@ -48,7 +48,7 @@ class Problem:
         return self.reward + (self.discount @ values[..., None])[..., 0]
 
     def advantages(self, choice: Ints) -> tuple[Floats, Floats]:
-        """Return each option's advantage over its fallback, with `choice` later on, and its error.
+        """Return each draw's advantages over the fallbacks, with `choice` later on, and the errors.
 
         A few patients who all did well show no variance in a resample, so the error is never
         below what it would be if their outcomes varied as the whole cluster's do.
@@ -56,7 +56,7 @@ class Problem:
         q = self.action_values(self.values(choice))
         advantage = q - q[:, self.node]
         floor = q[1:, self.node].var(axis=0, ddof=1) * self.excess_variance
-        return advantage[0], np.sqrt(np.maximum(advantage[1:].var(axis=0, ddof=1), floor))
+        return advantage, np.sqrt(np.maximum(advantage[1:].var(axis=0, ddof=1), floor))
 
 
 def solve(problem: Problem, confidence: float) -> Ints:
@@ -65,15 +65,37 @@ def solve(problem: Problem, confidence: float) -> Ints:
     Each alternative is charged z standard errors of its advantage, and that penalised semi-MDP is
     solved exactly. z is one-sided, with Šidák's correction for the node's number of alternatives.
     The errors depend on the later choices, so they are taken again after a first solution.
+    A draw keeps to its fallbacks throughout unless `_choice_matters`.
     """
     n_rivals = np.bincount(problem.node, problem.allowed)[problem.node].clip(min=1)
-    z = np.array([NormalDist().inv_cdf(confidence ** (1 / n)) for n in n_rivals])
-    z *= confidence > 0.5
+    z = ndtri(confidence ** (1 / n_rivals)) * (confidence > 0.5)
     choice = problem.fallback
     for _ in range(2):
         _, error = problem.advantages(choice[0])
         choice = _iterate(replace(problem, reward=problem.reward - problem.allowed * z * error))
-    return choice
+    if confidence == 0.5:
+        return choice
+    return np.where(_choice_matters(problem, confidence)[:, None], choice, problem.fallback)
+
+
+def _choice_matters(problem: Problem, confidence: float) -> Bools:
+    """Test in each draw that some advantage over the fallbacks, at any node, is not zero.
+
+    The largest z finds one strong effect (with Šidák's correction), and the sum of squares finds
+    many weak ones (as a scaled chi-square with its mean and variance, after Satterthwaite). A
+    useless treatment passes either with a chance of at most (1 - confidence) / 2.
+    """
+    advantage, error = problem.advantages(problem.fallback[0])
+    tested, level = problem.allowed & (error > 0), (1 - confidence) / 4
+    is_certain = (advantage[:, problem.allowed & ~tested] > 0).any(axis=1)
+    if not tested.any():
+        return is_certain
+    z, n = advantage[:, tested] / error[tested], tested.sum()
+    noise = z[1:] - z[1:].mean(axis=0)
+    noise /= np.linalg.norm(noise, axis=0).clip(min=TIE)
+    scale = max(np.square(noise.T @ noise).sum() / n, 1)
+    is_strong = z.max(axis=1) > ndtri((1 - level) ** (1 / n))
+    return is_certain | is_strong | (np.square(z).sum(axis=1) > scale * chdtri(n / scale, level))
 
 
 def _iterate(problem: Problem) -> Ints:

@@ -13,9 +13,11 @@ from dpcli.io import storage
 from dpcli.io.containers import Header, Table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.errors import InputError
-from dpcli.steps.compress import CompressSettings, compress
+from dpcli.steps.compress import CompressSettings, compress, edge_table
 from dpcli.steps.plan import PlanSettings, plan
 from dpcli.summary.planner import Problem, solve
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 def log(*groups):
@@ -38,9 +40,7 @@ def arms(**survivors):
 
 def alike_in_severity(frame):
     """The frame as `find-dps` would leave it, with a kernel on `severity` alone."""
-    dps = DecisionPoints.of(
-        storage.read(Path(__file__).parents[1] / "fixtures/format-1/dps.parquet")
-    )
+    dps = DecisionPoints.of(storage.read(RELEASED / "dps.parquet"))
     kernel = Kernel(["severity"], np.zeros(1), np.ones(1), np.ones(1))
     features = replace(dps.similarity.features, names=["severity"])
     similarity = replace(dps.similarity, source=None, features=features, kernel=kernel)
@@ -280,3 +280,59 @@ def test_moving_a_mild_case_into_a_sicker_cluster_does_not_look_harmful():
     table = alike_in_severity(frame)
     assert choices(plan(compress(table, CompressSettings(balance=False))))[0] is np.False_
     assert choices(plan(compress(table))) == [None, None]
+
+
+def test_a_placebo_seldom_gets_advice_in_any_of_many_clusters():
+    rng, n_advising = np.random.default_rng(0), 0
+    for _ in range(60):
+        rows = {"cluster": rng.integers(1, 13, 2400), "action": rng.integers(3, size=2400)}
+        frame = pl.DataFrame(rows).with_columns(reward=rng.choice([-1.0, 1, 1], 2400))
+        table = Table(frame.with_row_index("trajectory_id"))
+        n_advising += any(plan(compress(table)).arrays["choice"] >= 0)
+    assert n_advising <= 6  # 5% are expected, and testing each cluster alone would give 70%
+
+
+def test_survival_stays_possible_where_the_adjustment_overshoots():
+    mdp = storage.read(RELEASED / "mdp.npz")
+    mdp.arrays["model_reward"] = mdp.arrays["model_reward"] + 0.5
+    made = plan(mdp)
+    assert made.arrays["usual_value"].max() == made.arrays["plan_value"].max() == 1
+
+
+def test_rows_that_are_no_decision_are_neither_counted_nor_advised():
+    frame = arms(a=(180, 20), b=(20, 180)).frame.with_columns(is_eligible=True)
+    others = arms(a=(0, 400)).frame.with_columns(pl.col("trajectory_id") + 400, is_eligible=False)
+    table = Table(pl.concat([frame, others]))
+    made = plan(compress(table))
+    assert choices(made) == ["a"]
+    cohort = read_cohort(table)
+    assert (plan_adviser(made).advise(cohort).is_advised == (cohort.rows < 400)).all()
+
+
+def test_an_outcome_that_was_not_observed_is_no_reward_of_zero():
+    table = log((100, [(1, "a", 1.0)], "alive"), (100, [(1, "a", None)], "alive"))
+    mdp = compress(table)
+    assert mdp.arrays["states"].tolist() == ["cluster 1", "alive", "cut off"]
+    assert plan(mdp).arrays["usual_value"] == pytest.approx([1])
+
+
+def test_small_cells_close_the_summary_but_stay_out_of_the_plan(three_arms):
+    assert not three_arms.is_patient_level
+    common = [(50, [(1, "a", 1.0)], "alive"), (50, [(2, "b", -1.0)], "dead")]
+    mdp = compress(log(*common, (3, [(1, "b", -1.0)], "dead")))
+    assert mdp.is_patient_level and edge_table(mdp).is_patient_level
+    made = plan(mdp)
+    assert not made.is_patient_level
+    assert made.arrays["first_patients"].tolist() == [[50, 0], [0, 50]]
+    assert made.arrays["usual_care"][0, 1] == 0
+    assert plan(mdp, PlanSettings(min_patients=3)).is_patient_level
+    assert plan(mdp, overrides={"cluster": {"1": {"force": "b"}}}).is_patient_level
+
+
+@pytest.mark.parametrize(
+    ("action", "outcome", "reason"),
+    [("rare", "alive", "an action's label"), ("a", "rare", "an outcome")],
+)
+def test_a_label_of_few_patients_closes_the_plan(action, outcome, reason):
+    table = log((50, [(1, "a", 1.0)], "alive"), (2, [(0, action, 1.0)], outcome))
+    assert plan(compress(table)).header.patient_level_because == [reason]
