@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 import typer
 from pydantic import Field
-from threadpoolctl import threadpool_limits
 
 from dpcli.artifacts.clusters import Clustered
 from dpcli.artifacts.cohort import Prepared, source_of
@@ -63,12 +62,8 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
         cohort, dps, arrays = compression.cohort, record.dps, compression.descriptive_arrays()
         kernel = dps.kernel if dps and settings.balance else None
         if "reward" in cohort:
-            with threadpool_limits(1, "blas"):  # its sums depend on the number of threads
-                arrays |= compression.planning_arrays(
-                    *_at_first_rows(compression, kernel),
-                    settings.resamples,
-                    np.random.default_rng(settings.seed),
-                )
+            rng, first = np.random.default_rng(settings.seed), _at_first_rows(compression, kernel)
+            arrays |= compression.planning_arrays(*first, settings.resamples, rng)
     summary = CompressSummary(
         **vars(record.summary),
         n_clusters=compression.nodes.n_clusters,

@@ -93,7 +93,7 @@ SCORES = (
     *("gain", "gain_lower", "gain_upper", "ess", "verdict"),
 )
 
-Support = tuple[float, int]  # δ and n
+Support = tuple[float, int, float]  # δ, n, and how far a thin neighbourhood may lower δ
 Grid = list[tuple[float | None, Support]]  # each with its multiple of the chosen radius, if any
 Key = tuple[Method, Support | None]  # all that a policy depends on, within a seed
 
@@ -107,8 +107,9 @@ class _Trial:
     kernel: Archive
 
     def marked(self, support: Support) -> Table:
-        delta, n = support
-        return find_dps(self.table, self.kernel, SupportSettings(delta=delta, min_neighbors=n))
+        delta, n, least = support
+        settings = SupportSettings(delta=delta, min_neighbors=n, min_delta=least, seed=self.seed)
+        return find_dps(self.table, self.kernel, settings)
 
 
 def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None = None) -> Table:
@@ -200,10 +201,11 @@ def _grids(trials: list[_Trial], settings: SweepSettings) -> list[Grid]:
     chosen = [] if settings.delta else [_chosen_deltas(trial, counts) for trial in trials]
     if settings.delta or any(1 in by_count.values() for by_count in chosen):
         deltas = sorted(set(settings.delta or DISCRETE_DELTAS))
-        return [[(None, (delta, n)) for n in counts for delta in deltas] for _ in trials]
+        return [[(None, (delta, n, 1.0)) for n in counts for delta in deltas] for _ in trials]
+    floors = [LearnedKernel.of(trial.kernel).least_similarity for trial in trials]
     return [
-        [(radius, (delta ** (radius**2), n)) for n, delta in by_count.items() for radius in RADII]
-        for by_count in chosen
+        [(r, (delta ** (r**2), n, least)) for n, delta in by_count.items() for r in RADII]
+        for by_count, least in zip(chosen, floors, strict=True)
     ]
 
 

@@ -15,6 +15,7 @@ from dpcli.summary.model import FirstRows, estimate_model
 from dpcli.summary.settings import MAX_CLUSTERS
 from dpcli.summary.tally import describe_visits
 from dpcli.summary.visits import CUT_OFF, START, Nodes, Visits, find_visits
+from dpcli.support.evidence import decisions
 
 MAX_OUTCOMES = 20
 
@@ -46,7 +47,7 @@ class Compression:
     ) -> dict[str, np.ndarray]:
         """`safe`, by raw action, and the `points` to adjust for are those of `with_starts`."""
         trajectories, actions = self.cohort.trajectories, self.actions
-        given = trajectories.action[self.with_starts.row]
+        given = decisions(self.cohort)[self.with_starts.row]
         first_rows = FirstRows(
             action=actions.of(given),
             was_safe=safe[np.arange(len(given)), given],
@@ -100,7 +101,7 @@ def compress_trajectories(
     nodes = Nodes(n_clusters, end_states)
     with_starts = find_visits(cohort.trajectories, cluster, nodes.first_end + end, gamma)
     visits = with_starts.subset(with_starts.node != START)  # X̄
-    by_row = actions.of(cohort.trajectories.action)
+    by_row = actions.of(decisions(cohort))
     action = summarise(visits, by_row, len(actions.labels), rule)  # Ā, with h = rule
     return Compression(
         cohort, nodes, actions, rule, gamma, end, with_starts, visits, action, by_row[visits.row]

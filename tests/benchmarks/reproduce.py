@@ -11,7 +11,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-from dpcli.runtime.parallel import limit_threads
+from dpcli.runtime.threads import limit_threads
 
 PARTS = ("lecture", "gridworld", "sepsis_kernel", "sepsis_policies", "sepsis_backups")
 END = "<!-- end -->"

@@ -34,7 +34,7 @@ def test_the_gridworld_kernel_ignores_noise_and_predicts_the_action(gridworld):
 
 @pytest.mark.parametrize("delta", [0.9, None])
 def test_decision_points_lie_at_both_forks(gridworld, delta):
-    dps = dpcli.find_dps(*gridworld, dpcli.SupportSettings(delta=delta))
+    dps = dpcli.find_dps(*gridworld, dpcli.SupportSettings(delta=delta, min_disagreement=0))
     points = dps.frame.filter("is_decision_point")
     near = [np.hypot(points["horizontal"], points["vertical"] - fork) <= 1 for fork in (4, 7)]
     assert near[0].mean() + near[1].mean() >= 0.9

@@ -6,18 +6,20 @@ import numpy as np
 import polars as pl
 
 import dpcli
+from dpcli.artifacts.stored_policy import action_values, policy_adviser
 from dpcli.cohort.transitions import read_cohort
 from dpcli.report.drawing import BLUE, GREY, INK, VERMILION, house_style, new_figure, render
 from dpcli.runtime.parallel import map_blocks
 from dpcli.simulators.gridworld import EDGE, FORKS, REWARD, Gridworld
-from dpcli.simulators.truth import follow
 from dpcli.simulators.world import play
-from dpcli.steps.recommend import action_values, policy_adviser
 from reproduction.tables import VARIANTS, markdown, raw_weight, score, spread
 
 WORLD = Gridworld()
 THESIS = {"horizontal": "1.227 (0.104)", "vertical": "1.016 (0.035)", "noise": "0.043 (0.016)"}
-SUPPORTS = {"δ = 0.9": 0.9, "default δ": None}
+SUPPORTS = {
+    "δ = 0.9": {"delta": 0.9, "min_disagreement": 0},
+    "default δ": {"min_disagreement": 0},
+}
 POLICIES = [
     *((method, "extra-trees", "δ = 0.9") for method in VARIANTS),
     ("safe-fqi-mask", "extra-trees", "default δ"),
@@ -47,8 +49,8 @@ def _trial(seed):
     table = dpcli.simulate(dpcli.SimulateSettings(world="gridworld", trajectories=300, seed=seed))
     kernel = dpcli.learn_kernel(table, dpcli.KernelSettings(seed=seed))
     dps = {
-        name: dpcli.find_dps(table, kernel, dpcli.SupportSettings(delta=delta, seed=seed))
-        for name, delta in SUPPORTS.items()
+        name: dpcli.find_dps(table, kernel, dpcli.SupportSettings(**options, seed=seed))
+        for name, options in SUPPORTS.items()
     }
     policies = []
     for method, regressor, support in POLICIES:
@@ -68,9 +70,9 @@ def _at_centres(policy):
     """Read the policy at the centre of each square, as Figure 5.2 does, and follow the arrows."""
     row, column = np.indices(REWARD.shape).reshape(2, -1)
     cohort = _cohort(pl.DataFrame({"vertical": row, "horizontal": column, "noise": 0.0}))
-    arrows = policy_adviser(policy).advise(cohort).chosen
+    arrows = policy_adviser(policy).advise(cohort)
     usual = WORLD.usual_care({"vertical": row, "horizontal": column})
-    goes_right = follow(arrows, usual).argmax(axis=1).reshape(REWARD.shape)
+    goes_right = arrows.probabilities(usual).argmax(axis=1).reshape(REWARD.shape)
     square, rewards = np.zeros(2, int), []
     while square.max() < EDGE:
         square[goes_right[*square]] += 1
@@ -84,7 +86,7 @@ def _rollouts(policy, seed):
 
     def decide(log, usual_care):
         current = _cohort(log.filter(step=log["step"].max()))
-        return follow(adviser.advise(current).chosen, usual_care)
+        return adviser.advise(current).probabilities(usual_care)
 
     log = play(WORLD, N_ROLLOUTS, WORLD.horizon, np.random.default_rng([seed, 1]), decide)
     return {
