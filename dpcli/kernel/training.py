@@ -1,7 +1,6 @@
 """Algorithm 1 of the thesis: learn the kernel under which logged actions are easiest to predict."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -53,16 +52,15 @@ def train(examples: Examples, settings: KernelSettings, rng: Rng) -> Trained:
     and a short pilot run shows how much of that there is. Each site's habit is an offset, so that
     a feature earns nothing by telling sites apart.
     """
-    with _one_thread():
-        loss = _Loss(examples, settings, rng)
-        machine = loss.machine
-        descend = partial(_descend, loss.on_a_batch, machine.start, settings.learning_rate)
-        pilot = next(islice(descend(), PILOT_STEPS - 1, None))
-        loss.set_penalties(_redundancy(examples, np.exp(loss.log_probability(pilot))))
-        best, n_steps, converged = _stop_early(descend(), loss.held_out, settings.training_steps)
-        weights, _, _, layers = machine.unpack(best)
-        network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
-        return Trained(_array(weights), network, loss.log_probability(best), n_steps, converged)
+    loss = _Loss(examples, settings, rng)
+    machine = loss.machine
+    descend = partial(_descend, loss.on_a_batch, machine.start, settings.learning_rate)
+    pilot = next(islice(descend(), PILOT_STEPS - 1, None))
+    loss.set_penalties(_redundancy(examples, np.exp(loss.log_probability(pilot))))
+    best, n_steps, converged = _stop_early(descend(), loss.held_out, settings.training_steps)
+    weights, _, _, layers = machine.unpack(best)
+    network = tuple((_array(matrix), _array(bias)) for matrix, bias in layers)
+    return Trained(_array(weights), network, loss.log_probability(best), n_steps, converged)
 
 
 def _redundancy(examples: Examples, held_out_probability: Floats) -> Floats:
@@ -138,17 +136,6 @@ class _Loss:
     def _sparsity(self, weights: Tensor) -> Tensor:
         """Plain L1, if strong enough to remove noise, also removes features that matter rarely."""
         return SMALL_WEIGHT * (self.strength @ (weights / SMALL_WEIGHT).log1p())
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Sums change with the number of threads, and batches this small gain little from more."""
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(n_threads)
 
 
 def _descend(loss: Callable[[Tensor], Tensor], start: Tensor, rate: float) -> Iterator[Tensor]:

@@ -28,11 +28,10 @@ from dpcli.support.columns import label_lists, safe_mask  # noqa: F401
 from dpcli.support.marks import Marker, Marks, learn_practice, training_precedents
 from dpcli.support.nearest import what_sets_apart
 from dpcli.support.precedents import Precedents, n_distinct
-from dpcli.support.rule import SupportRule, choose_delta
+from dpcli.support.rule import MIN_DISAGREEMENT, SupportRule, choose_delta
 
 MIN_NEIGHBORS = 5
 MIN_IDENTICAL = 3  # a precedent in the very same state says more than one in a similar state
-MIN_DISAGREEMENT = 0.2
 MANY_UNSUPPORTED = 0.05
 
 

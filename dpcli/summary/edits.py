@@ -12,7 +12,7 @@ from dpcli.summary.settings import ClusterSettings
 
 def apply_edits(
     partition: Partition,
-    centre: Ints,
+    cell: Ints,
     key: Floats | None,
     settings: ClusterSettings,
     *,
@@ -20,11 +20,11 @@ def apply_edits(
 ) -> Partition:
     """Apply the edits, which all refer to the numbers that the user has seen.
 
-    `centre` and `key` hold each training point's centre and its value of `--order-by`. Clusters
+    `cell` and `key` hold each training point's cell and its value of `--order-by`. Clusters
     that are not yet `numbered` first get the numbers that a run without edits would show.
     """
     if not numbered:
-        partition = _ordered(partition, centre, key)
+        partition = _ordered(partition, cell, key)
     k = len(partition)
     merges = [sorted({_number(n, k, "--merge") for n in m.split(",")}) for m in settings.merge]
     if any(len(group) < 2 for group in merges):
@@ -40,12 +40,12 @@ def apply_edits(
     names = [name for name in partition.names if name]
     if len(set(names)) < len(names):
         raise InputError("--rename gives two clusters the same name")
-    return partition if key is None else _ordered(partition, centre, key)
+    return partition if key is None else _ordered(partition, cell, key)
 
 
-def _ordered(partition: Partition, centre: Ints, key: Floats | None) -> Partition:
+def _ordered(partition: Partition, cell: Ints, key: Floats | None) -> Partition:
     """Number by descending mean key, or else by descending size; an empty cluster goes."""
-    cluster = partition.numbers[centre]
+    cluster = partition.numbers[cell]
     sizes = np.bincount(cluster)
     rank = sizes if key is None else np.bincount(cluster, key) / sizes.clip(min=1)
     order = np.argsort(-rank, kind="stable")

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
-from threadpoolctl import threadpool_limits
 
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.runtime.arrays import Floats, Ints, Rng
@@ -83,17 +82,15 @@ def sweep(
 def _fit(k: int, sample: _Sample, n_trials: int, seed: int) -> tuple[Quality, Floats]:
     rng = np.random.default_rng([seed, k])
     errors, labels, models = [], [], []
-    # On several threads scikit-learn's sums, and so its centres, depend on their number.
-    with threadpool_limits(1, "openmp"):
-        for _ in range(n_trials):
-            model = KMeans(k, n_init=1, tol=1e-3, random_state=int(rng.integers(2**31)))
-            model.fit(sample.points, sample_weight=rng.gamma(sample.repeats))
-            inertia = -model.score(sample.points, sample_weight=sample.repeats)
-            errors.append(sample.residual + inertia / sample.repeats.sum())
-            labels.append(model.labels_[sample.judged])
-            models.append(model)
-        best = KMeans(k, init=models[np.argmin(errors)].cluster_centers_, n_init=1, tol=1e-3)
-        best.fit(sample.points, sample_weight=sample.repeats)
+    for _ in range(n_trials):
+        model = KMeans(k, n_init=1, tol=1e-3, random_state=int(rng.integers(2**31)))
+        model.fit(sample.points, sample_weight=rng.gamma(sample.repeats))
+        inertia = -model.score(sample.points, sample_weight=sample.repeats)
+        errors.append(sample.residual + inertia / sample.repeats.sum())
+        labels.append(model.labels_[sample.judged])
+        models.append(model)
+    best = KMeans(k, init=models[np.argmin(errors)].cluster_centers_, n_init=1, tol=1e-3)
+    best.fit(sample.points, sample_weight=sample.repeats)
     silhouettes = [_silhouette(sample.distances, trial) for trial in labels]
     quality = Quality(
         k=k,

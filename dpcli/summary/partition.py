@@ -9,6 +9,7 @@ import numpy as np
 from dpcli.kernel.random_features import RandomFeatures
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.parallel import map_blocks
+from dpcli.summary.boxes import Bound, Boxes
 from dpcli.summary.descriptions import Description
 
 BLOCK_ROWS = 4096
@@ -29,20 +30,13 @@ class Quality:
 
 
 @dataclass(frozen=True, eq=False)
-class Partition:
-    """A point belongs to the cluster of its nearest centre."""
+class Centres:
+    """The cells of kernel k-means: a point belongs to its nearest centre."""
 
     space: RandomFeatures
     centres: Floats  # (n_centres, n_features of the space)
-    numbers: Ints  # each centre's cluster: shared after a merge, 0 after a drop
-    names: list[str]  # per cluster; empty where it has none
-    descriptions: list[Description] = field(default_factory=list)  # per cluster
-
-    def __len__(self) -> int:
-        return len(self.names)
 
     def nearest(self, points: Floats) -> Ints:
-        """Return each point's centre; its cluster is `numbers[centre]`."""
         if len(self.centres) == 1 or not len(points):
             return np.zeros(len(points), int)
         blocks = [points[start : start + BLOCK_ROWS] for start in range(0, len(points), BLOCK_ROWS)]
@@ -50,6 +44,24 @@ class Partition:
         return np.concatenate(
             map_blocks(_nearest, blocks, *shared, title="Assigning clusters", local=True)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Cells of the state space, and the clusters that they make up."""
+
+    cells: Boxes | Centres
+    numbers: Ints  # each cell's cluster: shared after a merge, 0 after a drop
+    names: list[str]  # per cluster; empty where it has none
+    descriptions: list[Description] = field(default_factory=list)  # per cluster
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def boxes(self, number: int) -> list[list[Bound]]:
+        """Return the boxes that a cluster is: one, several after a merge, none from k-means."""
+        bounds = self.cells.bounds if isinstance(self.cells, Boxes) else []
+        return [box for box, own in zip(bounds, self.numbers, strict=False) if own == number]
 
     def regroup(self, groups: Sequence[Sequence[int]]) -> "Partition":
         """Make the clusters in `groups[i]` cluster i + 1, and drop those in no group."""
@@ -63,29 +75,37 @@ class Partition:
         return replace(self, names=[names.get(c, old) for c, old in enumerate(self.names, 1)])
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "frequencies": [_single(row) for row in self.space.frequencies],
-            "phases": _single(self.space.phases),
-            "centres": [_single(row) for row in self.centres],
+        cells: dict[str, Any]
+        if isinstance(self.cells, Boxes):
+            cells = {"boxes": [[asdict(bound) for bound in box] for box in self.cells.bounds]}
+        else:
+            cells = {
+                "frequencies": [_single(row) for row in self.cells.space.frequencies],
+                "phases": _single(self.cells.space.phases),
+                "centres": [_single(row) for row in self.cells.centres],
+            }
+        descriptions = [asdict(each) for each in self.descriptions]
+        return cells | {
             "numbers": self.numbers.tolist(),
             "names": self.names,
-            "descriptions": [asdict(each) for each in self.descriptions],
+            "descriptions": descriptions,
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Partition":
-        frequencies, phases, centres = (
-            np.array(stored[name], np.float32) for name in ("frequencies", "phases", "centres")
-        )
-        numbers = np.array(stored["numbers"], int)
+        cells: Boxes | Centres
+        if "boxes" in stored:
+            cells = Boxes([[Bound(**bound) for bound in box] for box in stored["boxes"]])
+        else:
+            frequencies, phases, centres = (
+                np.array(stored[name], np.float32) for name in ("frequencies", "phases", "centres")
+            )
+            cells = Centres(RandomFeatures(frequencies, phases), centres)
         descriptions = [Description(**each) for each in stored["descriptions"]]
-        space = RandomFeatures(frequencies, phases)
-        return cls(space, centres, numbers, list(stored["names"]), descriptions)
+        return cls(cells, np.array(stored["numbers"], int), list(stored["names"]), descriptions)
 
 
-NO_CLUSTERS = Partition(
-    RandomFeatures(np.zeros((0, 0)), np.zeros(0)), np.zeros((1, 0)), np.zeros(1, int), []
-)
+NO_CLUSTERS = Partition(Boxes([]), np.zeros(0, int), [])
 
 
 def _single(values: Floats) -> list[float]:

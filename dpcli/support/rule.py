@@ -12,6 +12,7 @@ from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 if TYPE_CHECKING:
     from dpcli.support.precedents import Precedents
 
+MIN_DISAGREEMENT = 0.2
 PATIENTS_PER_NEIGHBOR = 10
 RADIUS_SAMPLE = 512
 MOST_WIDENINGS = 8

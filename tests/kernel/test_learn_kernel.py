@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 import torch
 
+import dpcli
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.containers import Table
@@ -102,7 +103,7 @@ def test_the_number_of_threads_changes_no_byte():
     for n_threads in (3, 1):
         torch.set_num_threads(n_threads)
         settings = KernelSettings(training_steps=20)
-        digests.add(storage.digest(learn_kernel(Table(ward(40)), settings)))
+        digests.add(storage.digest(dpcli.learn_kernel(Table(ward(40)), settings)))
         assert torch.get_num_threads() == n_threads
     torch.set_num_threads(before)
     assert len(digests) == 1
