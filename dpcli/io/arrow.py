@@ -1,5 +1,6 @@
 """Reading other programs' Parquet and Arrow files, whose types polars does not all know."""
 
+import re
 from collections.abc import Sequence
 from typing import IO
 
@@ -8,8 +9,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dpcli.io.inputs import require_distinct_names, require_room
+from dpcli.io.inputs import refusing, require_distinct_names, require_room
 
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
+NAMED_ZONE = re.compile(r"UTC|[A-Z][A-Za-z]+(/[\w+-]+)+")
 DAY_MS = 86_400_000
 INTERVAL_MS = np.array([30 * DAY_MS, DAY_MS, 1])  # months of 30 days, as in PostgreSQL and DuckDB
 
@@ -21,28 +24,36 @@ def read_parquet(file: IO[bytes]) -> pl.DataFrame:
     require_room(stored.metadata.num_rows, len(names))
     intervals = {leaf.path for leaf in stored.schema if leaf.converted_type == "INTERVAL"}
     # A column at a time, so as not to hold the table twice.
-    columns = (_series(name, stored.read([name], use_threads=False)[name]) for name in names)
+    columns = (_series(name, stored.read([name], use_threads=False)) for name in names)
     return pl.DataFrame([_duration(c) if c.name in intervals else c for c in columns])
 
 
 def from_arrow(table: pa.Table) -> pl.DataFrame:
     names: Sequence[str] = table.column_names
     require_distinct_names(names)
-    return pl.DataFrame([_series(name, table[name]) for name in names])
+    return pl.DataFrame([_series(name, table) for name in names])
 
 
-def _series(name: str, column: pa.ChunkedArray) -> pl.Series:
+def _series(name: str, table: pa.Table) -> pl.Series:
+    with refusing(f"column {name!r} has a type that is not read; save the table without it"):
+        return _converted(name, table)
+
+
+def _converted(name: str, table: pa.Table) -> pl.Series:
+    column = table[name]
+    if pa.types.is_dictionary(column.type) and column.type.value_type in TEXT:
+        return pl.DataFrame(table.select([name])).to_series()
     if column.type == pa.month_day_nano_interval():
         spans = [
             span and INTERVAL_MS @ (*span[:2], span[2] // 10**6) for span in column.to_pylist()
         ]
         return pl.Series(name, spans, pl.Int64).cast(pl.Duration("ms"))
+    if pa.types.is_dictionary(column.type):
+        chunks = [chunk.dictionary_decode() for chunk in column.chunks]
+        column = pa.chunked_array(chunks, column.type.value_type)
     if (plain := _plain(column.type)) != column.type:
         column = column.cast(plain)
-    series = pl.Series(name, column).rechunk()
-    if pa.types.is_decimal(plain) and plain.scale == 0 and plain.precision <= 18:
-        return series.cast(pl.Int64)
-    return series
+    return pl.Series(name, column).rechunk()
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -55,7 +66,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return pa.float32()
     if pa.types.is_decimal256(kind) or (pa.types.is_decimal(kind) and kind.scale < 0):
         return pa.float64() if kind.scale else pa.decimal128(38, 0)  # ids keep every digit
-    if pa.types.is_timestamp(kind) and kind.tz and kind.tz[0] in "+-":
+    if pa.types.is_timestamp(kind) and kind.tz and not NAMED_ZONE.fullmatch(kind.tz):
         return pa.timestamp(kind.unit, "UTC")
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain(field.type)) for field in kind])

@@ -21,6 +21,7 @@ from dpcli.io.settings import ReadingSettings
 from dpcli.io.suffixes import ARROW, COMPRESSED, STATISTICAL, UNREAD, WORKBOOKS
 from dpcli.runtime.errors import InputError
 
+XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 XPT_RECORD = 80  # bytes
 EXCEL_DAY_ZERO = "1899-12-31 "
 
@@ -51,12 +52,13 @@ def read_file(source: Input, path: PurePath, settings: ReadingSettings) -> Table
     if suffix in UNREAD:
         raise InputError(f"{name} is a {suffix} file, which is not read; save it as Parquet or CSV")
     with refusing(f"{name} is truncated, damaged or encrypted, or is no {suffix or 'text'} file"):
-        if source.starts_with(storage.PARQUET_MAGIC) or suffix == ".npz":
+        if source.starts_with(storage.PARQUET_MAGIC):
             table = storage.parse(source)
             table.require(*SOURCE_KINDS)
             assert isinstance(table, Table)
             return table
-        if suffix in WORKBOOKS:
+        # Reporting systems give text the suffix .xls so that Excel opens it.
+        if suffix in WORKBOOKS and source.starts_with((storage.ZIP_MAGIC, XLS_MAGIC)):
             return split_text(_sheet_as_text(source, settings.sheet), name)
         if suffix == ".xpt" and source.size % XPT_RECORD:  # it has no count of rows
             raise InputError(f"{name} is a truncated SAS transport file")
@@ -65,6 +67,11 @@ def read_file(source: Input, path: PurePath, settings: ReadingSettings) -> Table
         if suffix in ARROW or source.starts_with(b"ARROW1"):
             return Table(_read_arrow(source))
         if source.starts_with(storage.ZIP_MAGIC):
+            if f"{storage.HEADER_KEY}.npy" not in zipfile.ZipFile(source.file).namelist():
+                raise InputError(
+                    f"{name} is a workbook or zip file; give it a name with its suffix"
+                )
+            source.file.seek(0)
             storage.parse(source).require(*SOURCE_KINDS)
         return split_text(decode(source.file, name, settings.encoding), name)
 
@@ -125,10 +132,8 @@ def _read_statistical(file: IO[bytes], reader: str, encoding: str) -> pl.DataFra
     """Read SAS, Stata or SPSS. A column gives its labels if every code has one, unless a flag."""
     import pyreadstat
 
-    read = getattr(pyreadstat, reader)
-    frame, about = read(
-        file, output_format="polars", encoding=None if encoding == "utf-8" else encoding
-    )
+    given = {} if encoding == "utf-8" else {"encoding": encoding}  # most files name their own
+    frame, about = getattr(pyreadstat, reader)(file, output_format="polars", **given)
     for name, labels in about.variable_value_labels.items():
         codes = set(frame[name].drop_nulls().unique())
         if codes <= labels.keys() and not codes <= {0, 1}:

@@ -66,6 +66,11 @@ def test_each_format_gives_the_same_table_and_is_refused_when_cut_short(tmp_path
         read_table(path)
 
 
+def test_text_that_is_named_like_a_workbook_is_read(tmp_path):
+    (path := tmp_path / "t.xls").write_bytes(TEXT)
+    assert_is_the_table(path)
+
+
 def test_a_format_that_is_not_read_is_named(tmp_path):
     (path := tmp_path / "t.rds").write_bytes(gzip.compress(b"X\n\xff"))
     with pytest.raises(InputError, match=r"\.rds file"):
@@ -110,6 +115,13 @@ def test_types_that_polars_lacks_are_read(tmp_path, suffix):
         file.write_table(table)
     frame = read_table(path).frame
     assert frame.row(0) == tuple(cells.values()) and frame["r"].dtype == pl.Float64
+
+
+def test_a_column_of_a_type_that_cannot_be_read_is_named(tmp_path):
+    odd = pa.array([0], pa.timestamp("us", "Middle/Earth"))
+    pq.write_table(pa.table({"at": odd}), path := tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="column 'at' has a type"):
+        read_table(path)
 
 
 def test_a_labelled_column_that_polars_has_read_gives_its_codes():
