@@ -1,7 +1,5 @@
 """Safe, interpretable batch reinforcement learning on clinical data. See docs/python.md."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any

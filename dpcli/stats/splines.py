@@ -131,9 +131,10 @@ def _ridge_path(
     design: Floats, target: Floats, is_check: Bools, loss: Callable[[Floats], float], flat: Floats
 ) -> tuple[Floats, Floats]:
     """Return the slopes and intercepts under the best penalty; no slopes if none helps."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, Ridge
 
+    # The search is cut short on purpose. A context manager would not be safe among threads.
+    warnings.filterwarnings("ignore", "lbfgs failed to converge", module="sklearn")
     seen, checked, known = design[~is_check], design[is_check], target[~is_check]
     best = np.zeros((design.shape[1], len(flat))), flat
     least = loss(checked @ best[0] + flat)
@@ -143,8 +144,7 @@ def _ridge_path(
             ridge = Ridge(1 / variance, solver="cholesky").fit(seen, known[:, 0])
             slopes, intercept = ridge.coef_[:, None], np.atleast_1d(ridge.intercept_)
         else:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                logit.set_params(C=variance).fit(seen, known.argmax(1))
+            logit.set_params(C=variance).fit(seen, known.argmax(1))
             given = logit.classes_[-len(logit.coef_) :]  # of two classes, the first is the zero
             slopes, intercept = np.zeros_like(best[0]), np.full(len(flat), -np.log(2 * len(seen)))
             intercept[logit.classes_] = 0

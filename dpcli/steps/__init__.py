@@ -55,7 +55,7 @@ _LISTED = (
         "fit-q",
         "Learn a policy that keeps to actions with precedent, from the output of find-dps.",
         "fit_q PolicySettings",
-        ("policy.npz",),
+        ("policy.npz", "policy.toml"),
     ),
     Step(
         "recommend",
@@ -66,18 +66,19 @@ _LISTED = (
         "evaluate",
         "Estimate whether policies beat usual care, on patients they were not trained on.",
         "evaluate require_verdict EvaluateSettings",
-        ("evaluation.parquet",),
+        ("evaluation.parquet", "rules-evaluation.parquet", "strategies-evaluation.parquet"),
     ),
     Step(
         "cluster",
         "Group the decision points into a few described clusters, or edit those of a table.",
         "cluster ClusterSettings",
-        ("clusters.parquet",),
+        ("clusters.parquet", "choices.parquet"),
     ),
     Step(
         "compare",
         "Compare how sites, years or other groups treat like patients.",
         "compare CompareSettings",
+        ("sites.parquet",),
     ),
     Step(
         "precedents",
@@ -95,7 +96,7 @@ _LISTED = (
         "plan",
         "Choose an action for each cluster of a summary MDP, or defer to usual care.",
         "plan PlanSettings",
-        ("plan.npz",),
+        ("plan.npz", "plan-evaluation.parquet"),
     ),
     Step(
         "pool",

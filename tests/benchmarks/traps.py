@@ -166,8 +166,6 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
     chosen = [by_name[name] for name in args.traps or by_name]
-    sys.exit(
-        not all(
-            [judge(trap, range(args.first_seed, args.first_seed + args.tables)) for trap in chosen]
-        )
-    )
+    seeds = range(args.first_seed, args.first_seed + args.tables)
+    passed = [judge(trap, seeds) for trap in chosen]
+    sys.exit(not all(passed))
