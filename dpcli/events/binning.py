@@ -169,7 +169,7 @@ def _bin_shard(
                 dose /= np.diff(edges)[grid.is_row[:-1]] if suffix else step
             column = pl.Series(name + suffix, dose, nan_to_null=True)
             columns.append(column.round_sig_figs(SIGNIFICANT))
-    acted = {d for n, t in mapping.treatments.items() if t.action for d in t.equivalent_of or [n]}
+    acted = {d for n in mapping.actions for d in mapping.treatments[n].equivalent_of or [n]}
     unseen = [_is_unseen(pieces[drug], grid, news) for drug in acted]
     return _Shard(
         pl.DataFrame(columns),

@@ -18,6 +18,7 @@ from dpcli.runtime.arrays import Bools, Floats, Ints
 # Of several rows of one order at one instant, the last in this order holds.
 CHECK, STOP, CHANGE = range(3)
 _QUANTITY = ("value", "factor", "power", "is_rate", "unit")
+_ORDER = ("stay", "order")
 PLAUSIBLE_WEIGHT = (0.2, 700.0)  # kg, where the mapping has no `weight` with limits of its own
 
 
@@ -76,7 +77,7 @@ class Doses:
         """Take in a batch's records from the treatment's source of that number."""
         source, grid = self.treatment.sources[number], self.grid
         assert source.time
-        is_chosen = batch.meets(source.where) if source.where else ~np.isnan(batch.values(source))
+        is_chosen = batch.chosen(source)
         is_stop = np.zeros(len(is_chosen), bool)
         if source.ends:
             is_chosen |= (is_stop := batch.meets(source.ends))
@@ -143,9 +144,8 @@ class Doses:
         end, length = records["end"].to_numpy(), grid.length[stay]
         # A rate with no end is still running if its stay is open. If not, nobody knows how long
         # it ran, and the dose is unknown for the rest of the stay.
-        is_endless = (
-            np.isnan(end) & records["is_rate"].to_numpy() & (records["value"].to_numpy() != 0)
-        )
+        is_given = records["value"].to_numpy() != 0
+        is_endless = np.isnan(end) & records["is_rate"].to_numpy() & is_given
         is_unpaired = records["is_unpaired"].to_numpy()
         faults = {
             "no start or no end": np.where(is_endless, ~grid.is_open[stay], is_unpaired),
@@ -159,9 +159,7 @@ class Doses:
         self.n_run_out = int(np.sum(records["has_run_out"].to_numpy() & is_inside & (end < length)))
 
         inner_start, inner_end = np.maximum(start, 0), np.minimum(end, length)
-        share = np.divide(
-            inner_end - inner_start, end - start, np.ones(len(end)), where=end > start
-        )
+        share = _share(inner_end - inner_start, end - start)
         is_same = (pl.col("start") == pl.col("end").shift()) & (pl.col("value").diff() == 0)
         is_change = ~records.select(is_same.fill_null(False)).to_series().to_numpy() & (start >= 0)
         keep = is_inside & (amount != 0)
@@ -178,12 +176,12 @@ class Doses:
         if seconds := self.treatment.dose_unit.seconds:  # the limits of a rate are on rates
             level = np.where(is_rate, each_second * seconds, np.nan)
         is_given, (low, high) = value != 0, self.treatment.limits
+        is_implausible = (value < 0) | (level < low) | (level > high * (1 + 1e-9))
         problems = faults | {
             "no number": np.isnan(value),
             UNCONVERTED: is_given & np.isnan(factor),
             "no weight": is_given & np.isnan(each_second),
-            "outside the limits": is_given
-            & ((value < 0) | (level < low) | (level > high * (1 + 1e-9))),
+            "outside the limits": is_given & is_implausible,
         }
         is_unknown = np.any(list(problems.values()), axis=0)
         return np.where(is_unknown, np.nan, np.where(is_given, amount, 0.0)), problems
@@ -205,44 +203,62 @@ class Doses:
 
 def _intervals(records: pl.DataFrame, source: Source) -> pl.DataFrame:
     """Give every record its end."""
-    series = ("stay", "order")
     records = records.with_columns(other="event", is_unpaired=False, has_run_out=False)
     if source.hold:
-        # A rate that can be converted outranks another record of it that cannot.
-        rank = ("kind", pl.col("factor").is_not_null(), "value", "factor", "power", "weight")
-        is_stop, following = pl.col("kind") == STOP, pl.col("start").shift(-1).over(series)
-        limit = pl.col("start") + source.hold
-        return records.sort(*series, "start", *rank).with_columns(
+        return _held(records, source.hold)
+    return _paired(records) if source.ends else records
+
+
+def _held(records: pl.DataFrame, hold: float) -> pl.DataFrame:
+    """A rate holds until its order's next record, or if there is none, another order's."""
+    is_stop, limit = pl.col("kind") == STOP, pl.col("start") + hold
+    records = records.sort("start")
+    others = records.filter(~is_stop).select("stay", replaced="start")
+    records = records.join_asof(
+        others,
+        left_on="start",
+        right_on="replaced",
+        by="stay",
+        strategy="forward",
+        allow_exact_matches=False,
+        check_sortedness=False,
+    )
+    # At one instant, a rate that can be converted outranks another record of it that cannot.
+    rank = ("kind", pl.col("factor").is_not_null(), "value", "factor", "power", "weight")
+    following = pl.coalesce(pl.col("start").shift(-1).over(_ORDER), "replaced")
+    is_running = ~is_stop & (pl.col("value") > 0).fill_null(False)
+    return (
+        records.sort(*_ORDER, "start", *rank)
+        .with_columns(
             end=pl.when(is_stop).then("start").otherwise(pl.min_horizontal(following, limit)),
             value=pl.when(is_stop).then(0.0).otherwise("value"),
-            has_run_out=~is_stop
-            & (pl.col("value") > 0).fill_null(False)
-            & (following > limit).fill_null(True),
+            has_run_out=is_running & (following > limit).fill_null(True),
         )
-    if not source.ends:
-        return records
-    records = records.sort(*series, "start", "value")
-    ranked = records.with_columns(nth=pl.int_range(pl.len()).over(*series, "kind"))
-    starts, ends = (ranked.filter((pl.col("kind") == STOP) == is_end) for is_end in (False, True))
-    paired = starts.join(ends, on=(*series, "nth"), how="full", coalesce=True, suffix="_end")
+        .drop("replaced")
+    )
+
+
+def _paired(records: pl.DataFrame) -> pl.DataFrame:
+    """Join each order's nth start to its nth end."""
+    nth = pl.int_range(pl.len()).over(*_ORDER, "kind")
+    ranked = records.sort(*_ORDER, "start", "value").with_columns(nth=nth)
+    starts, ends = ranked.filter(pl.col("kind") != STOP), ranked.filter(pl.col("kind") == STOP)
+    paired = starts.join(ends, on=(*_ORDER, "nth"), how="full", coalesce=True, suffix="_end")
     has_start, has_end = pl.col("event").is_not_null(), pl.col("event_end").is_not_null()
+    # The start gives the rate. If it has none, the end gives the amount.
+    is_on_end = pl.col("value").is_null() & has_end
     return paired.with_columns(
-        # The start gives the rate. If it has none, the end gives the amount.
-        *(
-            pl.when(pl.col("value").is_null() & has_end)
-            .then(f"{name}_end")
-            .otherwise(name)
-            .alias(name)
-            for name in _QUANTITY
-        ),
-        pl.coalesce("weight", "weight_end"),
-        pl.coalesce("event", "event_end"),
-        pl.coalesce("start", "start_end"),
-        pl.col("has_run_out").fill_null(False),
+        *(pl.when(is_on_end).then(f"{name}_end").otherwise(name).alias(name) for name in _QUANTITY),
+        *(pl.coalesce(name, f"{name}_end") for name in ("weight", "event", "start", "has_run_out")),
         other=pl.coalesce("event_end", "event"),
         end="start_end",
         is_unpaired=~(has_start & has_end),
     ).select(records.columns)
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    """An instant lies wholly in the one place where it is."""
+    return np.divide(part, whole, np.ones(len(whole)), where=whole > 0)
 
 
 def shared_out(pieces: Pieces, grid: Grid, edges: Floats) -> Floats:
@@ -253,5 +269,5 @@ def shared_out(pieces: Pieces, grid: Grid, edges: Floats) -> Floats:
     piece, slot = ranges(first, np.maximum(last, first) - first + 1)
     start, end = pieces.start[piece], pieces.end[piece]
     overlap = np.minimum(end, edges[slot + 1]) - np.maximum(start, edges[slot])
-    share = np.divide(overlap, end - start, np.ones(len(slot)), where=end > start)
+    share = _share(overlap, end - start)
     return np.bincount(slot, pieces.amount[piece] * share, len(edges)).astype(float)

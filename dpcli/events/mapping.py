@@ -260,6 +260,12 @@ class DataMap(_Part):
     def written_treatments(self) -> dict[str, Treatment]:
         return {name: treatment for name, treatment in self.treatments.items() if treatment.column}
 
+    @property
+    def actions(self) -> list[str]:
+        """The treatments marked as the action, or else all that have a column."""
+        written = self.written_treatments
+        return [name for name, treatment in written.items() if treatment.action] or list(written)
+
     def readers(self) -> Iterator[tuple[str, _Rows]]:
         """Yield everything that reads a table, with the name of what it reads."""
         stays = (self.stays, self.stays.patient_from, self.stays.death)

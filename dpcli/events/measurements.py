@@ -39,12 +39,10 @@ class Readings:
         """Take in a batch's events from the measurement's source of that number."""
         measurement, grid, tally = self.measurement, self.grid, self.tally
         source = measurement.sources[number]
-        values = batch.values(source)
-        # In a wide table a blank is no event.
-        is_chosen = batch.meets(source.where) if source.where else ~np.isnan(values)
-        rows, keys = grid.select(batch, source, is_chosen, tally)
+        rows, keys = grid.select(batch, source, batch.chosen(source), tally)
         if not len(rows):
             return
+        values = batch.values(source)
         alive = tally.drop(np.ones(len(rows), bool), np.isnan(values[rows]), "no number")
         values = self._converted(batch, source, rows, values[rows], alive)
         alive = tally.drop(alive, np.isnan(values), UNCONVERTED)

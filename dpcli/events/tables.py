@@ -203,6 +203,15 @@ class Batch:
             frame = frame.filter(pl.any_horizontal(kept))
         return Batch(frame.with_columns(blank), self.table, self.separator)
 
+    def chosen(self, source: Source) -> Bools:
+        """Mark the source's events. With no `where`, as in a wide table, a blank is no event."""
+        assert source.value
+        if source.where:
+            return self.meets(source.where)
+        if self.frame[source.value].dtype.is_numeric():
+            return ~np.isnan(self.values(source))
+        return self.meets({source.value: Test.model_validate({"not": ""})})
+
     def meets(self, tests: Filter) -> Bools:
         mask = np.ones(len(self.frame), bool)
         for column, test in tests.items():
@@ -237,8 +246,7 @@ class Batch:
 
         def convert(cells: pl.Series) -> Floats:
             if cells.dtype == pl.String:
-                mark = self.table.mapping.decimal
-                cells = with_decimal_points(cells.to_frame(), mark, self.separator or ",")[column]
+                cells = self._with_points(cells)
             numbers = as_numbers(cells).cast(pl.Float64)
             # A 32-bit 2.2 would otherwise be above the threshold 2.2.
             return (numbers.round_sig_figs(7) if cells.dtype == pl.Float32 else numbers).to_numpy()
@@ -276,6 +284,17 @@ class Batch:
 
     def refusal(self, column: str, problem: str) -> InputError:
         return InputError(f"column {column!r} of the table {self.table.name!r} {problem}")
+
+    def _with_points(self, text: pl.Series) -> pl.Series:
+        mark = self.table.mapping.decimal
+        try:
+            return with_decimal_points(text.to_frame(), mark, self.separator or ",").to_series()
+        except InputError:
+            raise self.refusal(
+                text.name,
+                "has commas or points that could mark decimals or thousands; give the mapping "
+                '`decimal = "point"` or "comma"',
+            ) from None
 
     def _epoch(self, column: str) -> Floats:
         times = self.once("times", column, self._times)

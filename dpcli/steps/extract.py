@@ -131,9 +131,8 @@ def _require_usable(binned: Binned, mapping: DataMap) -> None:
 
 def _roles(binned: Binned, mapping: DataMap) -> ExtractRoles:
     written = mapping.written_treatments
-    marked = [name for name, treatment in written.items() if treatment.action] or list(written)
     return ExtractRoles(
-        doses=[name for name in marked if binned.frame[name].count()],
+        doses=[name for name in mapping.actions if binned.frame[name].count()],
         death=next(iter(mapping.outcomes), None),
         site=SITE if mapping.stays.site else None,
         features=[*mapping.facts, *mapping.measurements],
