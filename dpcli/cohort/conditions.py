@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from dpcli.cohort.features import passed_through
 from dpcli.cohort.transitions import Cohort
 from dpcli.io.cells import FLAGS, as_numbers, per_distinct, tidy
 from dpcli.io.columns import (
@@ -140,13 +141,23 @@ def meets(conditions: Iterable[Condition], frame: pl.DataFrame) -> Bools:
 def cohort_meets(conditions: Sequence[Condition], cohort: Cohort) -> Bools:
     """Like `meets`, in the cohort's order. `step` counts the steps since time zero, from 0."""
     columns = [*cohort.table.frame.columns, "step"]
-    for name in (name_key(condition.name) for condition in conditions):
-        is_next = name.startswith(NEXT_PREFIX) and name.removeprefix(NEXT_PREFIX) in cohort
-        if name in KNOWN_AFTERWARDS or is_next:
-            raise InputError(f"{name!r} is not known before the row's action")
+    for condition in conditions:
+        require_known_beforehand(condition.name, cohort)
     used = [name for name in columns_read(conditions, columns) if name != "step"]
     step = pl.Series("step", cohort.trajectories.step)
     return meets(conditions, pl.DataFrame([step, *map(cohort.column, used)]))
+
+
+def require_known_beforehand(name: str, cohort: Cohort) -> None:
+    key = name_key(name)
+    is_next = key.startswith(NEXT_PREFIX) and key.removeprefix(NEXT_PREFIX) in cohort
+    if key in KNOWN_AFTERWARDS or is_next:
+        raise InputError(f"{name!r} is not known before the row's action")
+
+
+def is_carried(name: str, cohort: Cohort) -> bool:
+    """Say whether `prepare` only copied a column, so that it may tell of the future."""
+    return find_name(name, passed_through(cohort.table.frame.columns)) is not None
 
 
 def columns_read(conditions: Iterable[Condition], columns: Collection[str]) -> list[str]:

@@ -10,7 +10,7 @@ import polars as pl
 from dpcli.cohort.conditions import Condition, columns_read, meets, parse_conditions
 from dpcli.io.columns import quoted
 from dpcli.runtime.arrays import Bools, Floats
-from dpcli.runtime.errors import InputError
+from dpcli.runtime.errors import InputError, blaming
 
 KEYS = ("name", "never", "never_dose", "when")
 Parsed = TypeVar("Parsed")
@@ -69,12 +69,10 @@ def parse_rules(
         raise InputError("the file must hold [[rule]] tables")
     rules = []
     for number, entry in enumerate(entries, 1):
-        try:
+        with blaming(f"rule {number}"):
             if unknown := [key for key in entry if key not in keys]:
                 raise InputError(f"{quoted(unknown)} is not one of the keys {quoted(keys)}")
             rules.append(parse(number, entry))
-        except InputError as error:
-            raise InputError(f"rule {number}: {error}") from None
     return rules
 
 

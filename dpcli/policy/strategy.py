@@ -6,8 +6,7 @@ some actions, and clinicians choose among those in their usual proportions.
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,13 +14,20 @@ import numpy as np
 import polars as pl
 
 from dpcli.cohort.advice import Advice, Adviser, known_label
-from dpcli.cohort.conditions import Condition, can_all_hold, cohort_meets, parse_conditions, tidied
+from dpcli.cohort.conditions import (
+    Condition,
+    can_all_hold,
+    cohort_meets,
+    is_carried,
+    parse_conditions,
+    tidied,
+)
 from dpcli.cohort.transitions import Cohort
 from dpcli.io.columns import find_name, label_texts, name_key, quoted
 from dpcli.io.toml import read_toml
 from dpcli.policy.contraindications import listed, parse_rules
 from dpcli.runtime.arrays import Bools, Ints
-from dpcli.runtime.errors import InputError
+from dpcli.runtime.errors import InputError, blaming
 
 KEYS = ("name", "when", "give", "action", "defer", "grace", "odds")
 MAX_MEMBERS = 25
@@ -97,7 +103,12 @@ class Strategy:
         """Return the number of the rule that applies in each row, from 1, or 0 for none."""
         number = np.zeros(len(cohort), np.int16)
         for at, rule in enumerate(self.rules, 1):
-            with _blaming(at):
+            with blaming(f"rule {at}"):
+                if carried := [c.name for c in rule.when if is_carried(c.name, cohort)]:
+                    raise InputError(
+                        f"{quoted(carried)} was only carried by `prepare`, so it may tell of the "
+                        "future; prepare it as a feature"
+                    )
                 number[(number == 0) & cohort_meets(rule.when, cohort)] = at
         return number * cohort.trajectories.is_eligible
 
@@ -105,7 +116,7 @@ class Strategy:
         """Refuse a strategy that this table cannot test as written."""
         counts = np.bincount(self.rule_numbers(cohort), minlength=len(self.rules) + 1)
         for at, rule in enumerate(self.rules, 1):
-            with _blaming(at):
+            with blaming(f"rule {at}"):
                 for text in rule.action:
                     known_label(text, _labels(cohort))
                 if not counts[at]:
@@ -158,7 +169,7 @@ class Strategy:
             labels = list(dict.fromkeys([*labels, *named]))
         allowed = np.zeros((len(self.rules) + 1, len(labels)), bool)
         for at, rule in enumerate(self.rules, 1):
-            with _blaming(at):
+            with blaming(f"rule {at}"):
                 if rule.action:
                     allowed[at] = np.isin(labels, [known_label(a, labels) for a in rule.action])
                 elif rule.give:
@@ -244,14 +255,6 @@ def _rule(entry: Mapping[str, Any]) -> StrategyRule:
         if not can_all_hold(conditions):
             raise InputError(f"it contradicts itself: nothing meets all of `{key}`")
     return StrategyRule(when, give, action, grace, odds and float(odds), str(entry.get("name", "")))
-
-
-@contextmanager
-def _blaming(number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"rule {number}: {error}") from None
 
 
 def _labels(cohort: Cohort) -> list[str]:
