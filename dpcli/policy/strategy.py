@@ -4,6 +4,7 @@ The first rule that applies in a row wins, and where none does, care is as usual
 some actions, and clinicians choose among those in their usual proportions.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -71,14 +72,35 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Learned:
+    """Where a strategy that `fit-q` wrote came from, so that it is not tested on those patients."""
+
+    table: str  # a digest of all its ids together, from which none can be read
+    all_rows: bool  # false: only from the train rows
+
+    @classmethod
+    def on(cls, cohort: Cohort, *, all_rows: bool) -> "Learned":
+        """`cohort` is the whole table, test rows included."""
+        lengths = np.bincount(cohort.trajectory).astype("<u8")
+        digest = hashlib.sha256(np.sort(cohort.fingerprints([]) + lengths).tobytes())
+        return cls(digest.hexdigest()[:16], all_rows)
+
+
+@dataclass(frozen=True)
 class Strategy:
     rules: list[StrategyRule]
     member: Member | None = None
+    learned: Learned | None = None
 
-    def adviser(self) -> Adviser:
+    def adviser(self, whole: Cohort | None = None) -> Adviser:
+        """Given the table that it was learned from, the adviser recognises those patients."""
         is_timed = any(name_key(condition.name) == "step" for condition in self.conditions)
         has_grace = any(rule.grace for rule in self.rules)
-        return Adviser(self.advise, reads_history=is_timed or has_grace)
+        adviser, learned = Adviser(self.advise, reads_history=is_timed or has_grace), self.learned
+        if whole and learned and learned == Learned.on(whole, all_rows=learned.all_rows):
+            seen = whole if learned.all_rows else whole.train
+            return replace(adviser, trained_on=seen.fingerprints([]))
+        return adviser
 
     @property
     def conditions(self) -> list[Condition]:
@@ -135,7 +157,7 @@ class Strategy:
             least = rule.odds if odds is None else np.clip(rule.odds or odds, 1 / odds, odds).item()
             return rule if rule.defers else replace(rule, grace=rule.grace + grace, odds=least)
 
-        return Strategy([soften(rule) for rule in self.rules])
+        return Strategy([soften(rule) for rule in self.rules], learned=self.learned)
 
     def canonical(self) -> "Strategy":
         """Return it without what changes nothing: names, letter case and the order in lists."""
@@ -159,6 +181,9 @@ class Strategy:
             }
             lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in entry.items() if v)
             tables.append("[[rule]]\n" + "".join(lines))
+        if self.learned:
+            table, all_rows = map(json.dumps, (self.learned.table, self.learned.all_rows))
+            tables.append(f"[learned]\ntable = {table}\nall_rows = {all_rows}\n")
         return "\n".join(tables)
 
     def _allowed(self, cohort: Cohort) -> tuple[list[Any], Bools]:
@@ -187,9 +212,15 @@ def parse_strategy(document: Mapping[str, Any]) -> Strategy:
     """Check a TOML document's `[[rule]]` tables, as far as that needs no table."""
     if "vary" in document:
         raise InputError("only `evaluate` takes a family of strategies; choose one value of [vary]")
-    if unknown := [key for key in document if key != "rule"]:
+    if unknown := [key for key in document if key not in ("rule", "learned")]:
         raise InputError(f"{quoted(unknown)} is outside any [[rule]] table")
-    return Strategy(parse_rules(document, KEYS, lambda _, entry: _rule(entry)))
+    rules = parse_rules(document, KEYS, lambda _, entry: _rule(entry))
+    match document.get("learned"):
+        case None:
+            return Strategy(rules)
+        case {"table": str(table), "all_rows": bool(all_rows)}:
+            return Strategy(rules, learned=Learned(table, all_rows))
+    raise InputError("[learned] is written by `dpcli fit-q`; restore it, or remove it")
 
 
 def parse_family(name: str, document: Mapping[str, Any]) -> dict[str, Strategy]:

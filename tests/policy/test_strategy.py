@@ -6,7 +6,7 @@ import pytest
 
 from dpcli import PrepareSettings, Table, prepare
 from dpcli.cohort.transitions import read_cohort
-from dpcli.policy.strategy import Member, parse_family, parse_strategy
+from dpcli.policy.strategy import Learned, Member, Strategy, parse_family, parse_strategy
 from dpcli.runtime.errors import InputError
 
 
@@ -108,3 +108,11 @@ def test_a_range_gives_a_family(values):
     assert str(family["start@60"].rules[0]) == "When map < 60: 60 × the odds of d > 0"
     with pytest.raises(InputError, match=r"no rule uses \{other\}"):
         parse_family("start", {"vary": {"other": values}, "rule": rules})
+
+
+def test_a_learned_strategy_recognises_the_patients_that_it_came_from(dosed):
+    rules = strategy({"action": "none"}).rules
+    text = Strategy(rules, learned=Learned.on(dosed, all_rows=False)).to_toml()
+    learned = parse_strategy(tomllib.loads(text))
+    assert len(learned.adviser(dosed).trained_on) == 75
+    assert len(learned.adviser(dosed.train).trained_on) == 0  # another table
