@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from dpcli.events.batch import Batch
 from dpcli.events.grid import UNCONVERTED, Grid, Tally, none_of, ranges
 from dpcli.events.mapping import Source, Treatment
-from dpcli.events.tables import Batch
 from dpcli.events.units import dose_conversion
 from dpcli.runtime.arrays import Bools, Floats, Ints
 
@@ -87,7 +87,7 @@ class Doses:
         rows, keys = grid.select(batch, source, is_chosen, self.tally)
         if not len(rows):
             return
-        batch, is_stop = Batch(batch.frame[rows], batch.table, batch.separator), is_stop[rows]
+        batch, is_stop = batch.subset(rows), is_stop[rows]
         if batch.is_date_only(source.time) and grid.step < 86400:
             raise batch.refusal(source.time, "has dates but no times of day; use --step 1d")
         start, value = batch.seconds(source.time), batch.values(source)

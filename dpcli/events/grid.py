@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from dpcli.events.batch import Batch, whole
 from dpcli.events.mapping import KEYS, Key, Source
 from dpcli.events.summary import Counts
-from dpcli.events.tables import Batch, whole
 from dpcli.runtime.arrays import Bools, Floats, Ints
 
 NO_STAY, OTHER_SHARD = -1, -2
@@ -94,7 +94,7 @@ class Grid:
 
     def origin(self, batch: Batch, stay: Ints) -> Floats:
         """Return the stays' starts on the clock of the batch's table."""
-        is_relative = self.is_dated and batch.table.mapping.tables[batch.table.name].offsets
+        is_relative = self.is_dated and batch.dialect.offsets
         return np.zeros(len(stay)) if is_relative else self.start[stay]
 
 
@@ -114,6 +114,8 @@ class _Index:
     def find(self, batch: Batch, column: str, key: Key) -> Ints:
         def look_up(_: pl.Series) -> Ints:
             codes, cells = batch.distinct(column)
-            return np.array([self._codes.get(id_, NO_STAY) for id_ in whole(cells.text)])[codes]
+            return np.array([self._codes.get(id_, NO_STAY) for id_ in whole(cells.text).to_list()])[
+                codes
+            ]
 
         return batch.once(key, column, look_up)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dpcli.events.batch import Batch
 from dpcli.events.grid import UNCONVERTED, Grid, Tally, none_of
 from dpcli.events.mapping import MAX_SOURCES, Measurement, Source
-from dpcli.events.tables import Batch
 from dpcli.events.units import measurement_conversion
 from dpcli.runtime.arrays import Bools, Floats, Ints
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dpcli.events.mapping import KEYS, DataMap, Fact, Outcome, Source, StaysMap, Values, Variable
+from dpcli.events.batch import Batch, Cells, value_key, whole
+from dpcli.events.mapping import KEYS, DataMap, Fact, Outcome, Source, StaysMap, Variable
 from dpcli.events.summary import Counts
-from dpcli.events.tables import Batch, EventTable, by_table, comparable, value_key, whole
+from dpcli.events.tables import EventTable, by_table
 from dpcli.io.cells import as_numbers
 from dpcli.runtime.errors import InputError
 
@@ -73,7 +74,7 @@ def read_stays(mapping: DataMap, tables: dict[str, EventTable], until: float | N
 
 def _stay_rows(batch: Batch, spec: StaysMap) -> pl.DataFrame:
     n = len(batch.frame)
-    if not (spec.start or batch.table.mapping.tables[spec.table].offsets):
+    if not (spec.start or batch.dialect.offsets):
         raise InputError("[stays] needs the `start` column, unless its table has `offsets`")
     ids = {
         role: whole(batch.text(column)) if (column := getattr(spec, role)) else [None] * n
@@ -94,8 +95,8 @@ _SOURCE_SCHEMA = {"key": pl.String, "text": pl.String} | dict.fromkeys(
 
 
 def _source_rows(batch: Batch, source: Source) -> pl.DataFrame:
-    rows = batch.frame.filter(batch.meets(source.where) & ~batch.meets_any(source.skip))
-    batch, blank = Batch(rows, batch.table, batch.separator), np.full(len(rows), np.nan)
+    rows = np.flatnonzero(batch.meets(source.where) & ~batch.meets_any(source.skip))
+    batch, blank = batch.subset(rows), np.full(len(rows), np.nan)
     columns = {
         "key": whole(batch.text(getattr(source, source.key))),
         "text": batch.text(source.value, source.pattern) if source.value else [None] * len(rows),
@@ -215,15 +216,13 @@ def _variable(
 
 def _relabelled(text: pl.Series, fact: Fact) -> pl.Series:
     levels = {value_key(old): new or None for old, new in fact.levels.items()}
-    if not levels:
-        return text
-    return comparable(text).replace_strict(levels, default=text, return_dtype=pl.String)
+    return pl.Series(
+        [levels.get(value_key(cell), cell) for cell in text.to_list()], dtype=pl.String
+    )
 
 
 def _happened(text: pl.Series, outcome: Outcome) -> pl.Series:
-    def is_among(values: Values) -> pl.Series:
-        return comparable(text).is_in([value_key(value) for value in values])
-
+    is_among = Cells(text).is_among
     yes = is_among(outcome.yes)
     no = ~is_among(["", *outcome.unknown]) if outcome.no is None else is_among(outcome.no)
-    return yes.set(~(yes | no), None)
+    return pl.Series(yes).set(pl.Series(~(yes | no)), None)

@@ -2,25 +2,21 @@
 
 import gzip
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
-from dpcli.events.mapping import DataMap, Filter, Source, StaysMap, Test
-from dpcli.events.units import SECONDS
-from dpcli.io.cells import as_numbers, tidy
-from dpcli.io.columns import as_text, find_name, name_key, quoted
-from dpcli.io.decimals import with_decimal_points
-from dpcli.io.times import as_times
-from dpcli.runtime.arrays import Bools, Floats, Ints
+from dpcli.events.batch import Batch, Dialect, Sieve
+from dpcli.events.mapping import DataMap, Source, StaysMap
+from dpcli.io.columns import find_name, quoted
 from dpcli.runtime.errors import InputError
 
-BATCH_ROWS = 1_000_000
+BATCH_ROWS = 500_000
 SUFFIXES = (".parquet", ".csv.gz", ".csv", ".tsv.gz", ".tsv")
 
 Reader = TypeVar("Reader", bound=Source | StaysMap)
@@ -35,21 +31,41 @@ class EventTable:
     parts: list[Path]
     mapping: DataMap
 
-    def batches(self, readers: Sequence[Source | StaysMap]) -> Iterator["Batch"]:
-        """Yield the rows that may concern the readers, with the columns that they name."""
+    def batches(self, readers: Sequence[Source | StaysMap]) -> Iterator[Batch]:
+        """Yield the rows that may concern the readers, with the columns that they name.
+
+        Few rows of a large table may be wanted, so those are gathered until they fill a batch.
+        """
         columns = list(dict.fromkeys(c for reader in readers for c in reader.columns()))
-        filters = [where for r in readers for where in (r.where, *([r.ends] if r.ends else []))]
-        for part in self.parts:
-            with self._reading():
-                rows, separator = _scan(part)
-                names = rows.collect_schema().names()
-                found = {column: find_name(column, names) for column in columns}
-                rows = rows.select(pl.col(name).alias(c) for c, name in found.items() if name)
-                for frame in rows.collect_batches(chunk_size=BATCH_ROWS):
-                    blank = [pl.lit(None, pl.String).alias(c) for c in columns if not found[c]]
-                    batch = Batch(frame, self, separator).narrowed(filters, blank)
-                    if len(batch.frame):
-                        yield batch
+        sieve = Sieve([where for r in readers for where in (r.where, *filter(None, [r.ends]))])
+        frames = (
+            (sieve.sifted(frame), separator)
+            for part in self.parts
+            for frame, separator in self._frames(part, columns)
+        )
+        for (_, separator), alike in groupby(frames, lambda pair: (pair[0].schema, pair[1])):
+            offsets = self.mapping.tables[self.name].offsets
+            dialect = Dialect(
+                self.name, offsets, separator, self.mapping.decimal, self.mapping.date_order
+            )
+            held: list[pl.DataFrame] = []
+            for frame, _ in alike:
+                held.append(frame)
+                if sum(map(len, held)) >= BATCH_ROWS:
+                    yield Batch(pl.concat(held, rechunk=True), dialect)
+                    held = []
+            if any(map(len, held)):
+                yield Batch(pl.concat(held, rechunk=True), dialect)
+
+    def _frames(self, part: Path, columns: list[str]) -> Iterator[tuple[pl.DataFrame, str | None]]:
+        with self._reading():
+            rows, separator = _scan(part)
+            names = rows.collect_schema().names()
+            found = {column: find_name(column, names) for column in columns}
+            blank = pl.lit(None, pl.String)
+            rows = rows.select(**{c: pl.col(name) if name else blank for c, name in found.items()})
+            for frame in rows.collect_batches(chunk_size=BATCH_ROWS):
+                yield frame, separator
 
     def schemas(self) -> list[pl.Schema]:
         with self._reading():
@@ -177,200 +193,3 @@ def _scan(path: Path) -> tuple[pl.LazyFrame, str | None]:
         raise OSError
     separator = max(",;\t|", key=header.count)
     return pl.scan_csv(path, separator=separator, infer_schema=False, glob=False), separator
-
-
-@dataclass(eq=False)
-class Batch:
-    """Some rows of a table. Each column is converted once, however many variables read it."""
-
-    frame: pl.DataFrame
-    table: EventTable
-    separator: str | None
-    _converted: dict[tuple[str, str], Any] = field(default_factory=dict)
-
-    def narrowed(self, filters: list[Filter], blank: list[pl.Expr]) -> "Batch":
-        """Keep the rows that meet the first test of any filter: most rows concern no variable."""
-        frame = self.frame
-        firsts = [next(iter(tests.items()), ("", Test())) for tests in filters]
-        if all(column in frame.columns for column, _ in firsts):
-            kept = []
-            for column in dict(firsts):
-                cells = frame[column].unique()
-                text = _Cells(cells)
-                passed = np.any([text.meets(t) for c, t in firsts if c == column], axis=0)
-                wanted = cells.filter(passed).implode()
-                kept.append(frame[column].is_in(wanted, nulls_equal=True))
-            frame = frame.filter(pl.any_horizontal(kept))
-        return Batch(frame.with_columns(blank), self.table, self.separator)
-
-    def chosen(self, source: Source) -> Bools:
-        """Mark the source's events. With no `where`, as in a wide table, a blank is no event."""
-        assert source.value
-        if source.where:
-            return self.meets(source.where)
-        if self.frame[source.value].dtype.is_numeric():
-            return ~np.isnan(self.values(source))
-        return self.meets({source.value: Test.model_validate({"not": ""})})
-
-    def meets(self, tests: Filter) -> Bools:
-        mask = np.ones(len(self.frame), bool)
-        for column, test in tests.items():
-            codes, cells = self.distinct(column)
-            mask &= cells.meets(test).take(codes)
-        return mask
-
-    def meets_any(self, tests: Filter) -> Bools:
-        mask = np.zeros(len(self.frame), bool)
-        for column, test in tests.items():
-            mask |= self.meets({column: test})
-        return mask
-
-    def distinct(self, column: str) -> tuple[Ints, "_Cells"]:
-        """Return each row's position among the column's distinct cells, and those cells."""
-
-        def encode(cells: pl.Series) -> tuple[Ints, _Cells]:
-            unique = cells.drop_nulls().unique()
-            codes = cells.replace_strict(
-                unique, np.arange(len(unique)), default=len(unique), return_dtype=pl.Int64
-            )
-            return codes.to_numpy(), _Cells(unique.extend_constant(None, 1))
-
-        return self.once("distinct", column, encode)
-
-    def text(self, column: str, pattern: str | None = None) -> pl.Series:
-        codes, cells = self.distinct(column)
-        return cells.part(pattern).gather(codes)
-
-    def numbers(self, column: str) -> Floats:
-        """Return the numbers, with NaN for any other cell."""
-
-        def convert(cells: pl.Series) -> Floats:
-            if cells.dtype == pl.String:
-                cells = self._with_points(cells)
-            numbers = as_numbers(cells).cast(pl.Float64)
-            # A 32-bit 2.2 would otherwise be above the threshold 2.2.
-            return (numbers.round_sig_figs(7) if cells.dtype == pl.Float32 else numbers).to_numpy()
-
-        return self.once("numbers", column, convert)
-
-    def values(self, source: Source) -> Floats:
-        assert source.value
-        values = self.numbers(source.value)
-        if source.else_value and np.isnan(values).any():
-            return np.where(np.isnan(values), self.numbers(source.else_value), values)
-        return values
-
-    def units(self, source: Source, rows: Ints, blank: str) -> tuple[Ints, list[str]]:
-        """Return the rows' positions among their units, and those units."""
-        if not source.unit_column:
-            return np.zeros(len(rows), np.int64), [blank]
-        codes, cells = self.distinct(source.unit_column)
-        is_present = np.bincount(codes[rows], minlength=len(cells.text)) > 0
-        units = cells.part(source.unit_pattern).filter(is_present)
-        return (np.cumsum(is_present) - 1)[codes[rows]], [unit or blank for unit in units]
-
-    def seconds(self, column: str) -> Floats:
-        """Return times in seconds since 1970, or offsets in seconds, with NaN for a blank."""
-        if unit := self.table.mapping.tables[self.table.name].offsets:
-            numbers = self.numbers(column)
-            if np.isnan(numbers).all() and self.text(column).count():
-                raise self.refusal(column, "holds no numbers, but the mapping gives `offsets`")
-            return numbers * SECONDS[unit]
-        return self.once("seconds", column, lambda _: self._epoch(column))
-
-    def is_date_only(self, column: str) -> bool:
-        is_offsets = self.table.mapping.tables[self.table.name].offsets
-        return not is_offsets and self.once("times", column, self._times).dtype == pl.Date
-
-    def refusal(self, column: str, problem: str) -> InputError:
-        return InputError(f"column {column!r} of the table {self.table.name!r} {problem}")
-
-    def _with_points(self, text: pl.Series) -> pl.Series:
-        mark = self.table.mapping.decimal
-        try:
-            return with_decimal_points(text.to_frame(), mark, self.separator or ",").to_series()
-        except InputError:
-            raise self.refusal(
-                text.name,
-                "has commas or points that could mark decimals or thousands; give the mapping "
-                '`decimal = "point"` or "comma"',
-            ) from None
-
-    def _epoch(self, column: str) -> Floats:
-        times = self.once("times", column, self._times)
-        if times.count() and not isinstance(times.dtype, pl.Datetime | pl.Date):
-            raise self.refusal(
-                column, 'holds no dates; if it counts time, give the table `offsets = "minutes"`'
-            )
-        micros = times.dt.epoch("us") if times.count() else times.cast(pl.Int64)
-        return micros.to_numpy() / 1e6
-
-    def _times(self, cells: pl.Series) -> pl.Series:
-        if not cells.count():
-            return cells
-        if cells.dtype == pl.String:  # most databases write this form, and it is quick to read
-            times = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False, time_unit="us")
-            if times.count() == cells.count() and (times.dt.year() > 1000).all():
-                return times
-        try:
-            return as_times(cells, self.table.mapping.date_order)
-        except InputError:
-            raise self.refusal(
-                cells.name,
-                "holds text that is not a time, or dates whose day and month could be swapped; "
-                'write them as 2024-01-31 14:00, or give the mapping `date_order = "dmy"` or "mdy"',
-            ) from None
-
-    def once(self, kind: str, column: str, convert: Callable[[pl.Series], Any]) -> Any:
-        if (kind, column) not in self._converted:
-            cells = self.frame[column]
-            if not (cells.dtype.is_numeric() or cells.dtype.is_temporal()):
-                cells = as_text(cells)
-            self._converted[kind, column] = convert(cells)
-        return self._converted[kind, column]
-
-
-class _Cells:
-    """A column's distinct cells, as tidy text."""
-
-    def __init__(self, cells: pl.Series) -> None:
-        self.text = tidy(as_text(cells)).cast(pl.String)
-        self._keys: pl.Series | None = None
-
-    def part(self, pattern: str | None) -> pl.Series:
-        return self.text.str.extract(pattern) if pattern else self.text
-
-    def meets(self, test: Test) -> Bools:
-        passed = np.ones(len(self.text), bool)
-        if test.one_of is not None:
-            passed &= self.is_among(test.one_of)
-        if test.other_than is not None:
-            passed &= ~self.is_among(test.other_than)
-        if test.matches is not None:
-            passed &= self.text.str.contains(f"(?i){test.matches}").fill_null(False).to_numpy()
-        if test.above is not None:
-            passed &= as_numbers(self.text).to_numpy() > test.above
-        if test.below is not None:
-            passed &= as_numbers(self.text).to_numpy() < test.below
-        return passed
-
-    def is_among(self, values: Sequence[object]) -> Bools:
-        if self._keys is None:
-            self._keys = comparable(self.text)
-        return self._keys.is_in([value_key(value) for value in values]).to_numpy()
-
-
-def comparable(text: pl.Series) -> pl.Series:
-    """Spell cells as `value_key` spells the mapping's values."""
-    text = text.fill_null("").str.to_lowercase().str.replace_all(r"\s+", "_")
-    return whole(text)
-
-
-def value_key(value: object) -> str:
-    is_whole = isinstance(value, float) and value.is_integer()
-    return name_key(f"{value:.0f}" if is_whole else str(value))
-
-
-def whole(text: pl.Series) -> pl.Series:
-    """pandas writes the id 7 as 7.0 in any column that has a blank."""
-    return text.str.replace(r"^(-?\d+)\.0$", "${1}")

@@ -119,7 +119,7 @@ def test_the_bytes_depend_on_neither_order_nor_batches_nor_shards(run, monkeypat
     events = pl.concat([events, events.head(9).with_columns(pl.col("stay", "patient") + 50)])
     expected = storage.digest(run(events))
     assert storage.digest(run(events.sample(fraction=1, shuffle=True, seed=1))) == expected
-    monkeypatch.setattr(tables, "BATCH_ROWS", 150)
+    monkeypatch.setattr(tables, "BATCH_ROWS", 120)
     assert storage.digest(run(events)) == expected
     monkeypatch.setattr(step_module, "cluster_size", lambda: 3)
     assert storage.digest(run(events)) == expected
