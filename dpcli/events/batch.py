@@ -214,31 +214,31 @@ class Sieve:
         for where in filters if all(filters) else ():
             column, test = next(iter(where.items()))
             self._tests.setdefault(column, []).append(test)
+        # By column and type, since a table's files may differ in that.
+        self._judged: dict[tuple[str, pl.DataType], pl.Series] = {}
         self._rejected: dict[tuple[str, pl.DataType], pl.Series] = {}
 
     def sifted(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Most rows go on codes that were rejected before, which is far quicker to look up."""
+        """Most rows go on codes that were rejected before, and each code is judged only once."""
         if not self._tests:
             return frame
         frame, has_learned = self._without_rejected(frame), False
         for column, tests in self._tests.items():
-            codes = frame[column].unique()
-            cells = Cells(codes)
-            unwanted = codes.filter(~np.any([cells.meets(test) for test in tests], axis=0))
-            known = self._rejected_like(codes)
-            self._rejected[column, codes.dtype] = rejected = pl.concat([known, unwanted]).unique()
-            has_learned |= len(rejected) > len(known)
+            key, codes = (column, frame[column].dtype), frame[column].unique()
+            if len(new := codes.filter(~_is_in(codes, self._judged))):
+                cells, has_learned = Cells(new), True
+                is_wanted = np.any([cells.meets(test) for test in tests], axis=0)
+                for known, more in ((self._judged, new), (self._rejected, new.filter(~is_wanted))):
+                    known[key] = pl.concat([known.get(key, more.clear()), more], rechunk=True)
         return self._without_rejected(frame) if has_learned else frame
 
-    def _rejected_like(self, codes: pl.Series) -> pl.Series:
-        return self._rejected.get((codes.name, codes.dtype), codes.clear())
-
     def _without_rejected(self, frame: pl.DataFrame) -> pl.DataFrame:
-        is_rejected = (
-            codes.is_in(self._rejected_like(codes).implode(), nulls_equal=True)
-            for codes in frame.select(list(self._tests))
-        )
-        return frame.filter(~reduce(and_, is_rejected))
+        return frame.filter(~reduce(and_, (_is_in(frame[c], self._rejected) for c in self._tests)))
+
+
+def _is_in(codes: pl.Series, known: dict[tuple[str, pl.DataType], pl.Series]) -> pl.Series:
+    among = known.get((codes.name, codes.dtype), codes.clear())
+    return codes.is_in(among.implode(), nulls_equal=True)
 
 
 def value_key(value: object) -> str:
