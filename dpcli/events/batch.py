@@ -229,11 +229,16 @@ class Sieve:
                 cells, has_learned = Cells(new), True
                 is_wanted = np.any([cells.meets(test) for test in tests], axis=0)
                 for known, more in ((self._judged, new), (self._rejected, new.filter(~is_wanted))):
-                    known[key] = pl.concat([known.get(key, more.clear()), more], rechunk=True)
-        return self._without_rejected(frame) if has_learned else frame
+                    known[key] = pl.concat([known.get(key, more.clear()), _copied(more)], rechunk=True)
+        return pl.DataFrame(map(_copied, self._without_rejected(frame) if has_learned else frame))
 
     def _without_rejected(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.filter(~reduce(and_, (_is_in(frame[c], self._rejected) for c in self._tests)))
+
+
+def _copied(cells: pl.Series) -> pl.Series:
+    """Filtered text is a view, which would keep all the rejected rows in memory."""
+    return cells + "" if cells.dtype == pl.String else cells
 
 
 def _is_in(codes: pl.Series, known: dict[tuple[str, pl.DataType], pl.Series]) -> pl.Series:
