@@ -8,6 +8,7 @@ from dpcli.artifacts.record import Record
 from dpcli.cohort.features import Features
 from dpcli.cohort.transitions import Cohort
 from dpcli.kernel.similarity import Kernel
+from dpcli.runtime.errors import InputError
 from dpcli.support.disagreement import Practice
 from dpcli.support.marks import Marker, learn_practice, training_precedents
 from dpcli.support.precedents import Precedents
@@ -70,6 +71,13 @@ class DecisionPoints(Record):
     def marks_like(self, other: "DecisionPoints") -> bool:
         """Say whether the two have the same kernel and rule."""
         return self.kernel.equals(other.kernel) and self.support == other.support
+
+    def require_own_precedents(self) -> None:
+        if not self.summary.own_precedents:
+            raise InputError(
+                "the --like table was itself marked with --like, so it does not hold the "
+                "precedents; give the file that does"
+            )
 
     def precedents(self, table: Cohort) -> Precedents:
         """Return the precedents, given the table that held them. Actions index `train.labels`."""

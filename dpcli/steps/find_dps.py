@@ -16,7 +16,7 @@ from dpcli.artifacts.policy import FittedPolicy
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import ADDED_BY_STEPS, Label
-from dpcli.io.containers import MIN_PATIENTS, Archive, Table
+from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.errors import InputError
@@ -26,13 +26,12 @@ from dpcli.sites.recording import is_recorded
 from dpcli.steps.options import Output, TableArgument
 from dpcli.support.columns import label_lists, safe_mask  # noqa: F401
 from dpcli.support.marks import Marker, Marks, learn_practice, training_precedents
-from dpcli.support.nearest import what_sets_apart
+from dpcli.support.nearest import outside_features, outside_note
 from dpcli.support.precedents import Precedents, n_distinct
 from dpcli.support.rule import MIN_DISAGREEMENT, SupportRule, choose_delta
 
 MIN_NEIGHBORS = 5
 MIN_IDENTICAL = 3  # a precedent in the very same state says more than one in a similar state
-MANY_UNSUPPORTED = 0.05
 
 
 class SupportSettings(SeededSettings):
@@ -116,10 +115,10 @@ def find_dps_like(table: Table, like: Table | Archive, settings: SupportSettings
             "the --like file holds no model of disagreement; run `dpcli find-dps --kernel` again"
         )
     marker = Marker(stored.kernel, replace(stored.support, **given), precedents, stored.practice)
-    marks = marker.mark(cohort)
+    marks, rows = marker.mark(cohort), np.flatnonzero(cohort.trajectories.is_eligible)
     summary = replace(
         _summarise(cohort, marks, marker, stored.summary.seed),
-        outside=_outside(cohort, marks, marker, settings.seed),
+        outside=outside_features(cohort, rows, marks.is_supported[rows], stored.kernel, precedents),
     )
     frame = _with_marks(cohort, marks, labels)
     applied = SupportSettings(**vars(marker.rule), seed=settings.seed)
@@ -158,11 +157,7 @@ def _stored_precedents(
     if isinstance(like, Archive):
         labels = FittedPolicy.of(like).labels
         return Precedents.from_arrays(like.arrays, len(labels)), labels
-    if not stored.summary.own_precedents:
-        raise InputError(
-            "the --like table was itself marked with --like, so it does not hold the precedents; "
-            "give the table or policy that does"
-        )
+    stored.require_own_precedents()
     cohort = read_cohort(like)
     return stored.precedents(cohort), cohort.train.labels
 
@@ -204,18 +199,6 @@ def _summarise(cohort: Cohort, marks: Marks, marker: Marker, seed: int) -> Suppo
     )
 
 
-def _outside(cohort: Cohort, marks: Marks, marker: Marker, seed: int) -> dict[str, float]:
-    """Of a few patients, naming a feature would say something about each of them."""
-    eligible = cohort.trajectories.is_eligible
-    rows = np.flatnonzero(eligible & ~marks.is_supported[: len(cohort)])
-    is_few = n_distinct(cohort.trajectories.patient[rows]) < MIN_PATIENTS
-    if is_few or len(rows) < MANY_UNSUPPORTED * eligible.sum():
-        return {}
-    states, rng = cohort.states(marker.kernel.features)[rows], np.random.default_rng(seed)
-    shares = what_sets_apart(states, marker.kernel, marker.precedents, rng)
-    return {name: share for name, share in shares.items() if share >= MANY_UNSUPPORTED}
-
-
 def _describe(summary: SupportSummary) -> None:
     source = " (chosen from the data)" if summary.delta_from_data else ""
     eligible = " eligible" if summary.n_ineligible else ""
@@ -242,8 +225,7 @@ def _describe(summary: SupportSummary) -> None:
             f"action with enough precedent, and get {fallback}."
         )
     if summary.outside:
-        shares = ", ".join(f"{name} ({share:.0%})" for name, share in summary.outside.items())
-        note(f"What most sets them apart: {shares}. Check the units and definitions of these.")
+        note(outside_note(summary.outside))
     if summary.n_precedent_patients < summary.min_neighbors:
         note(f"Only {summary.n_precedent_patients} patients are precedents: too few for any.")
     elif not summary.n_decision_points and not summary.n_slight:

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from dpcli.cohort.transitions import Cohort
+from dpcli.io.containers import MIN_PATIENTS
 from dpcli.kernel.similarity import Kernel
-from dpcli.runtime.arrays import Floats, Ints, Rng
-from dpcli.support.precedents import Precedents
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.support.precedents import Precedents, n_distinct
 
 MOST_CANDIDATES = 2_000_000  # rows listed at once, over all queries
 EXPLAINED_STATES, COMPARED_ROWS = 200, 20_000
 NO_ROW = -1
+WORTH_SAYING = 0.05
 
 
 def nearest_patients(
@@ -38,6 +41,24 @@ def nearest_patients(
             found[block[query], rank[query, place]] = rows[query, place]
         pending = pending[(found[pending, -1] == NO_ROW) & (n_rows < len(points))]
     return found
+
+
+def outside_features(
+    cohort: Cohort, rows: Ints, is_supported: Bools, kernel: Kernel, precedents: Precedents
+) -> dict[str, float]:
+    """Explain the unsupported among `rows`, unless they are few: that would describe a patient."""
+    outside = rows[~is_supported]
+    is_few = n_distinct(cohort.trajectories.patient[outside]) < MIN_PATIENTS
+    if is_few or len(outside) < WORTH_SAYING * len(rows):
+        return {}
+    states = cohort.states(kernel.features)[outside]
+    shares = what_sets_apart(states, kernel, precedents, np.random.default_rng(0))
+    return {name: share for name, share in shares.items() if share >= WORTH_SAYING}
+
+
+def outside_note(shares: dict[str, float]) -> str:
+    listed = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items())
+    return f"What most sets them apart: {listed}. Check the units and definitions of these."
 
 
 def what_sets_apart(
