@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,14 @@ PILOT_STEPS, STEPS_PER_CHECK = 100, 50
 PATIENCE, LEAST_GAIN = 5, 3e-4  # stop when this many checks together gain less than this
 AVERAGING = 0.04  # the newest step's share in the running average of the parameters
 RIDGE = 0.05
-ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 SMALL_WEIGHT = 0.05  # the sparsity penalty is L1 below this, and logarithmic above
 
 
@@ -145,13 +153,15 @@ def _descend(loss: Callable[[Tensor], Tensor], start: Tensor, rate: float) -> It
     behind it does not.
     """
     flat, average = start.clone().requires_grad_(), start.clone()
-    mean, square = torch.zeros_like(start), torch.zeros_like(start)
-    n_taken = start.new_zeros(())
-    update = partial(adam, lr=rate, fused=True, amsgrad=False, maximize=False, **ADAM)
+    mean, square, n_taken = (
+        [torch.zeros_like(start)],
+        [torch.zeros_like(start)],
+        [start.new_zeros(())],
+    )
     for step in count(1):
         (gradient,) = torch.autograd.grad(loss(flat), flat)
         with torch.no_grad():
-            update([flat], [gradient], [mean], [square], [], [n_taken])
+            adam([flat], [gradient], mean, square, [], n_taken, lr=rate, fused=True, **ADAM)
             average.lerp_(flat, max(AVERAGING, 1 / step))
         yield average
 

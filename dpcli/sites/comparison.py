@@ -113,8 +113,11 @@ def _tally(
     return Comparison(
         treatment,
         cluster,
-        *(np.bincount(group[rows], minlength=n_groups) for rows in (inside, treated)),
-        *(patients_by_group(group[r], patient[r], n_groups) for r in (inside, treated, untreated)),
+        rows=np.bincount(group[inside], minlength=n_groups),
+        observed=np.bincount(group[treated], minlength=n_groups),
+        patients=patients_by_group(group[inside], patient[inside], n_groups),
+        patients_treated=patients_by_group(group[treated], patient[treated], n_groups),
+        patients_untreated=patients_by_group(group[untreated], patient[untreated], n_groups),
         is_recording=is_recording,
         n_patients=len(np.unique(patient[compared_rows])),
     )

@@ -68,13 +68,13 @@ def group_effects(rows: Treated) -> Effects:
     variance = posterior @ (_of_contrast(variances, weight) + (relative - (mean - typical)) ** 2)
 
     chance = expit(rows.offset + typical)
-    information = np.bincount(rows.group, chance * (1 - chance))
+    information = _sums(rows.group, chance * (1 - chance))
     # The larger of the two guards each tail: the model's where few are treated, and the units'
     # own where one of them accounts for the excess.
     noise = np.maximum(pooled * information, units.squares(rows.is_treated - chance))
     spreads = np.interp([0.5, 0.025, 0.975], (posterior.cumsum() - posterior / 2), SPREADS)
     return Effects(
-        expected=np.bincount(rows.group, chance),
+        expected=_sums(rows.group, chance),
         standard_error=information * np.sqrt(_of_contrast(noise / information**2, weight)),
         log_odds_ratio=mean - typical,
         log_odds_ratio_error=np.sqrt(variance),
@@ -100,8 +100,8 @@ def recalibrated(offset: Floats, is_treated: Bools, group: Ints, site: Ints | No
         moved = 0.0
         for factor, effect in zip(factors, effects, strict=True):
             chance = expit(score)
-            gradient = np.bincount(factor, is_treated - chance) - effect / WIDE_SPREAD**2
-            curvature = np.bincount(factor, chance * (1 - chance)) + 1 / WIDE_SPREAD**2
+            gradient = _sums(factor, is_treated - chance) - effect / WIDE_SPREAD**2
+            curvature = _sums(factor, chance * (1 - chance)) + 1 / WIDE_SPREAD**2
             step = (gradient / curvature).clip(-1, 1)
             effect += step
             score += step[factor]
@@ -113,6 +113,10 @@ def recalibrated(offset: Floats, is_treated: Bools, group: Ints, site: Ints | No
         if max(moved, abs(change)) < 10 * TOLERANCE:
             break
     return score - effects[-1][group]
+
+
+def _sums(codes: Ints, values: Floats | Bools) -> Floats:
+    return np.bincount(codes, values).astype(float, copy=False)
 
 
 def _typical(effects: Floats, precision: Floats) -> Floats:
@@ -143,8 +147,8 @@ class _Cells:
         size = np.bincount(cell)
         filled = np.flatnonzero(size)
         self.group, self.size = filled // n_bands, size[filled]
-        self.offset = np.bincount(cell, rows.offset)[filled] / self.size
-        self.n_treated = np.bincount(cell, rows.is_treated)[filled]
+        self.offset = _sums(cell, rows.offset)[filled] / self.size
+        self.n_treated = _sums(cell, rows.is_treated)[filled]
         self.n_groups = int(rows.group.max()) + 1
 
     def mode(
@@ -153,8 +157,8 @@ class _Cells:
         """Return the likeliest effects, their variances, and the log likelihood of the spread."""
         for _ in range(MOST_ITERATIONS):
             chance = expit(self.offset + effect[self.group])
-            score = np.bincount(self.group, self.n_treated - self.size * chance) / design_effect
-            information = np.bincount(self.group, self.size * chance * (1 - chance)) / design_effect
+            score = _sums(self.group, self.n_treated - self.size * chance) / design_effect
+            information = _sums(self.group, self.size * chance * (1 - chance)) / design_effect
             kept = 1 / (1 + spread**2 * information)  # the prior's share in each effect
             mean = kept @ (information * effect + score) / (kept @ information)
             step = kept * (mean + spread**2 * (information * effect + score)) - effect
@@ -173,7 +177,7 @@ class _Cells:
     def precision(self, spread: float, design_effect: Floats, effect: Floats) -> Floats:
         """Return how much each group says about the mean of all."""
         chance = expit(self.offset + effect[self.group])
-        information = np.bincount(self.group, self.size * chance * (1 - chance)) / design_effect
+        information = _sums(self.group, self.size * chance * (1 - chance)) / design_effect
         return information / (1 + spread**2 * information)
 
     def share_between(self, typical: float, spread: float) -> float:
@@ -194,18 +198,18 @@ class _Units:
         self.group, self.is_treated = pairs % n_groups, rows.is_treated
 
     def squares(self, residual: Floats) -> Floats:
-        return np.bincount(self.group, np.bincount(self.place, residual) ** 2)
+        return _sums(self.group, _sums(self.place, residual) ** 2)
 
     def design_effects(self, chance: Floats) -> tuple[float, Floats]:
         """Return how many rows make one row's worth of evidence: overall, and in each group.
 
         Each is the units' variance about their own group's fit, over that of independent rows.
         """
-        residual = np.bincount(self.place, self.is_treated - chance)
-        information = np.bincount(self.place, chance * (1 - chance))
-        total = np.bincount(self.group, information)
+        residual = _sums(self.place, self.is_treated - chance)
+        information = _sums(self.place, chance * (1 - chance))
+        total = _sums(self.group, information)
         leverage = information / total[self.group]
-        residual -= leverage * np.bincount(self.group, residual)[self.group]
-        seen = np.bincount(self.group, residual**2)
-        independent = total * (1 - np.bincount(self.group, leverage**2)) + 1e-9
+        residual -= leverage * _sums(self.group, residual)[self.group]
+        seen = _sums(self.group, residual**2)
+        independent = total * (1 - _sums(self.group, leverage**2)) + 1e-9
         return max(1.0, float(seen.sum() / independent.sum())), seen / independent

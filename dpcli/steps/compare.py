@@ -113,7 +113,9 @@ def _groups(cohort: Cohort, by: str) -> tuple[Ints, list[str]]:
         column = cohort.column(by).set(pl.Series(cohort.is_filled(by)), None)
     elif levels := level_columns(by, cohort.table.frame.columns):
         marks = np.column_stack([cohort.column(name).to_numpy() for name in levels.values()])
-        column = pl.Series(list(levels)).gather(marks.argmax(1)).set(pl.Series(~marks.any(1)), None)
+        column = (
+            pl.Series(list(levels)).gather(marks.argmax(1)).set(pl.Series(marks.sum(1) == 0), None)
+        )
     elif by == SITE:
         raise InputError(
             "the table has no sites; give `prepare` --site, or name the groups with --by"

@@ -123,9 +123,8 @@ def _charts(train: Cohort, marked: DecisionPoints, rows: Ints) -> list[pl.Series
 
 
 def _describe(summary: PrecedentSummary) -> None:
-    note(
-        f"Listed {summary.n_listed:,} precedents for {summary.n_rows - summary.n_ineligible:,} rows."
-    )
+    n_matched = summary.n_rows - summary.n_ineligible
+    note(f"Listed {summary.n_listed:,} precedents for {n_matched:,} rows.")
     if summary.n_ineligible:
         note(f"{summary.n_ineligible:,} more rows are not eligible, and get none.")
     if summary.n_unsupported:

@@ -168,7 +168,7 @@ class _Grower:
 
     def grow(self, rows: Ints, bounds: dict[int, Bound], depth: int) -> _Node:
         logged, weight = self.logged, self.weight[rows]
-        counts = np.bincount(logged.choice[rows], weight, self.n_choices)
+        counts = np.bincount(logged.choice[rows], weight, self.n_choices).astype(float)
         dissent = rows[logged.choice[rows] != counts.argmax()]
         is_divided = (
             n_distinct(logged.patient[dissent]) >= MIN_PATIENTS

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from dpcli.support.nearest import NO_ROW, nearest_patients
 from dpcli.support.precedents import FEW_QUERIES, Precedents
 from dpcli.support.tiles import distinct_rows, nearby_order
 
@@ -99,3 +100,23 @@ def test_nearby_order_puts_each_stretch_of_a_line_in_one_tile():
     line = np.random.default_rng(0).permutation(1000)
     order = nearby_order(line[:, None].astype(np.float32), np.arange(1000))
     assert np.array_equal(line[order] // 64, np.arange(1000) // 64)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_widening_stops_at_the_first_radius_with_enough(seed):
+    precedents, queries, rng = random_case(seed)
+    radii, enough = np.sort(rng.uniform(0.01, 3, 3)), int(rng.choice([2, 12, 50]))
+    each = np.array([brute_force_counts(precedents, queries, np.exp(-r)) for r in radii])
+    first = (each[:-1].sum(2) < enough).sum(0)
+    expected = each[first, np.arange(len(queries))].clip(max=4)
+    assert np.array_equal(precedents.count_widening(queries, radii.tolist(), enough, 4), expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nearest_patients_match_brute_force(seed):
+    precedents, queries, _ = random_case(seed)
+    points, patient, queries = precedents.points, precedents.patient, queries[:20]
+    found = nearest_patients(points, patient, queries, np.zeros(len(queries), int), 3)
+    for rows, distance in zip(found, cdist(queries, points), strict=True):
+        closest = sorted(distance[patient == who].min() for who in set(patient) - {0})[:3]
+        assert distance[rows[rows != NO_ROW]] == pytest.approx(closest)
