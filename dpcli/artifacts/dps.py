@@ -87,5 +87,7 @@ class DecisionPoints(Record):
         """Return what marks any cohort as `find-dps` would, given the table of precedents."""
         practice = self.practice
         if practice is None and self.support.min_disagreement:  # a plan holds no such model
-            practice, _ = learn_practice(table.train, self.features, self.summary.seed)
+            practice, _ = learn_practice(
+                table.train, self.similarity.clinical_state, self.summary.seed
+            )
         return Marker(self.kernel, self.support, self.precedents(table), practice)

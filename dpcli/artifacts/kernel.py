@@ -15,6 +15,7 @@ class KernelSummary:
     weights: dict[str, float] = field(default_factory=dict)  # each feature's influence
     network: bool = False
     n_candidates: int = 0
+    only_charted: list[str] = field(default_factory=list)  # rarely measured, and idle when it is
     screening: dict[str, float] = field(default_factory=dict)  # each candidate's importance
     n_rows: int = 0
     n_held_out_rows: int = 0
@@ -42,3 +43,8 @@ class LearnedKernel(Record):
     kernel: Kernel
     # Down to this similarity it vouches that two states are clinically alike; 1: it does not.
     least_similarity: float = 1.0
+
+    @property
+    def clinical_state(self) -> list[str]:
+        """The features that describe the patient and the treatment, and not the charting."""
+        return [name for name in self.features.clinical if name not in self.summary.only_charted]

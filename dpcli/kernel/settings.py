@@ -17,8 +17,7 @@ class KernelSettings(FeatureSettings, SeededSettings):
     )
     indicators: bool = Field(
         default=False,
-        description="Let the kernel use what was charted: the was-measured indicators, and values "
-        "that were only filled in.",
+        description="Let the kernel use what was charted, such as the was-measured indicators.",
     )
     network: bool = Field(
         default=False, description="Pass the weighted features through a 32-16 tanh network."

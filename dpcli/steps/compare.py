@@ -27,6 +27,7 @@ from dpcli.sites.comparison import Comparison, Population, Treatment, comparison
 from dpcli.sites.effects import Interval
 from dpcli.sites.recording import dose_levels
 from dpcli.steps.options import Output, TableArgument
+from dpcli.support.relevance import only_charted
 
 FALSE_ALARMS = 0.05  # the chance of any false outlier: among all rows, and again among situations
 NEARLY_ALWAYS = 0.8
@@ -61,7 +62,7 @@ def compare(table: Table, settings: CompareSettings | None = None) -> Table:
     cohort, by = read_cohort(table), settings.by or SITE
     cohort.require("action")
     group, labels = _groups(cohort, by)
-    logged, case_mix = cohort.trajectories, _case_mix(cohort, by)
+    logged, case_mix = cohort.trajectories, _case_mix(cohort, by, settings.seed)
     population = Population(
         states=cohort.states(case_mix)[: len(cohort)],
         patient=logged.patient,
@@ -135,13 +136,17 @@ def _groups(cohort: Cohort, by: str) -> tuple[Ints, list[str]]:
     return codes.fill_null(-1).to_numpy(), labels.to_list()
 
 
-def _case_mix(cohort: Cohort, by: str) -> list[str]:
-    learned = LearnedKernel.carried_by(cohort.table)
-    features = learned.features if learned else choose_features(cohort, FeatureSettings())
+def _case_mix(cohort: Cohort, by: str, seed: int) -> list[str]:
+    if learned := LearnedKernel.carried_by(cohort.table):
+        names = learned.clinical_state
+    else:
+        names = choose_features(cohort, FeatureSettings()).clinical
+        idle = only_charted(cohort, names, np.random.default_rng(seed))
+        names = [name for name in names if name not in idle]
     describe = cohort.codebook.describe
     return [
         name
-        for name in features.clinical
+        for name in names
         if name_key(by) not in (name_key(name), name_key(describe(name).source))
     ]
 

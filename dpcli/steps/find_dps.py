@@ -83,7 +83,7 @@ def find_dps(table: Table, kernel: Archive, settings: SupportSettings) -> Table:
         learned.features.check(cohort)
     cohort.states(learned.kernel.features)  # so that a message counts the bad rows of both splits
     precedents = training_precedents(cohort.train, learned.kernel)
-    practice, disagreement = learn_practice(cohort, learned.features, settings.seed)
+    practice, disagreement = learn_practice(cohort, learned.clinical_state, settings.seed)
     marker = Marker(learned.kernel, _rule(precedents, learned, settings), precedents, practice)
     marks, is_silent = marker.mark(cohort, disagreement), ~is_recorded(cohort.train)
     summary = replace(

@@ -9,6 +9,7 @@ from dpcli.artifacts.kernel import KernelSummary, LearnedKernel
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
+from dpcli.io.columns import quoted
 from dpcli.io.containers import MIN_PATIENTS, Archive, Table
 from dpcli.io.sources import read_table
 from dpcli.kernel.scaling import robust_scale, standardise
@@ -21,6 +22,7 @@ from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.steps.options import Output, TableArgument
 from dpcli.support.evidence import counted_rows
+from dpcli.support.relevance import only_charted
 
 HELD_OUT_SHARE = 0.15
 FEW_HELD_OUT_PATIENTS = 30
@@ -48,16 +50,20 @@ def learn_kernel(table: Table, settings: KernelSettings) -> Archive:
         )
     rng = np.random.default_rng(settings.seed)
     rows, held_out = choose_rows(train, rng)
+    idle = only_charted(train, features.clinical, rng)
+    if not settings.indicators:
+        names = [name for name in names if name not in idle] or names
     importance = _screen(train, names, rows[~held_out], settings, rng)
     # What is already running is part of every decision, however rarely anything is.
     ranked = sorted(importance, key=lambda name: not _is_running(train, name))
     chosen = [name for name in names if name not in ranked[settings.max_features :]]
     kernel, results = _fit(train, chosen, rows, held_out, settings, rng)
     sample = _sample(rows, MOST_INFLUENCE_ROWS, rng)
-    influence = kernel.influence(_states(train, chosen, sample, settings, rng))
+    influence = kernel.influence(_states(train, chosen, sample))
     summary = replace(
         results,
         n_candidates=len(names),
+        only_charted=idle,
         screening=importance,
         weights=dict(zip(chosen, influence.tolist(), strict=True)),
         network=bool(kernel.layers),
@@ -108,21 +114,9 @@ def _sample(rows: Ints, most: int, rng: Rng) -> Ints:
     return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
 
-def _states(
-    train: Cohort, names: list[str], rows: Ints, settings: KernelSettings, rng: Rng
-) -> Floats:
-    """Check every row, a column at a time so that a wide table is never copied whole.
-
-    Values filled in before any measurement are all the same, which shows who was charted as
-    plainly as an indicator does. So each is replaced by a measured value drawn at random.
-    """
-    columns = []
-    for name in names:
-        values, filled = train.states([name])[rows, 0], train.is_filled(name)[rows]
-        if not settings.indicators and filled.any() and not filled.all():
-            values[filled] = rng.choice(values[~filled], filled.sum())
-        columns.append(values)
-    return np.stack(columns).T
+def _states(train: Cohort, names: list[str], rows: Ints) -> Floats:
+    """Check every row, a column at a time so that a wide table is never copied whole."""
+    return np.stack([train.states([name])[rows, 0] for name in names]).T
 
 
 def _screen(
@@ -134,7 +128,7 @@ def _screen(
     thesis = settings.screening == "thesis"
     if not thesis:
         rows = rows[screening_sample(train.trajectories.action[rows], rng)]
-    states = _states(train, names, rows, settings, rng)
+    states = _states(train, names, rows)
     standard = standardise(states, *robust_scale(states))
     action = train.trajectories.action[rows]
     if thesis:
@@ -155,9 +149,10 @@ def _fit(
 ) -> tuple[Kernel, KernelSummary]:
     from dpcli.kernel.training import Examples, train
 
-    states = _states(cohort, names, rows, settings, rng)
+    states = _states(cohort, names, rows)
     action, site = cohort.trajectories.action[rows], cohort.trajectories.site[rows]
-    center, scale = robust_scale(states)
+    filled = np.stack([cohort.is_filled(name)[rows] for name in names]).T
+    center, scale = robust_scale(states, filled)
     standard = standardise(states, center, scale)
     varies, n_actions = standard.any(0), cohort.trajectories.n_actions
     kernel = Kernel(names, center, scale, varies / np.sqrt(2 * len(names)))
@@ -187,6 +182,8 @@ def _fit(
 
 def _describe(summary: KernelSummary) -> None:
     weights = sorted(summary.weights.items(), key=lambda item: -item[1])
+    if idle := [name for name in summary.only_charted if name not in summary.weights]:
+        note(f"Left out as often unmeasured, and no guide to the action: {quoted(idle)}")
     if summary.screening:
         note(f"Screening kept {len(weights)} of {summary.n_candidates} features.")
     if summary.n_unknown_action:

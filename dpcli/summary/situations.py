@@ -16,10 +16,11 @@ from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.parallel import map_blocks
 from dpcli.summary.boxes import Bound
 from dpcli.support.precedents import n_distinct
+from dpcli.support.relevance import largest_z
 
 MOST_SITUATIONS = 8
 MOST_DEPTH, MOST_FEATURES = 6, 3  # of a situation, beside what is running
-FEATURES_TRIED = 5
+FEATURES_TRIED, CHOICES_TESTED = 5, 12
 SMALLEST_SHARE = 0.003  # of all rows, on either side of a cut
 LEAST_Z = 4.0  # a cut is the best of hundreds, so the usual 2 would pass noise
 LEAST_DIFFERENCE = 0.1  # the share of choices that must differ between neighbouring situations
@@ -224,28 +225,13 @@ class _Grower:
         return None
 
     def _is_real(self, rows: Ints, is_low: Bools) -> bool:
-        """Test that some choice differs across the cut within sites, counting patients.
-
-        It is a score test, stratified by site, with a variance from each patient's summed score.
-        A long stay's rows weigh less, since they repeat one another.
-        """
-        logged = self.logged
-        patient, site, choice = logged.patient[rows], logged.site[rows], logged.choice[rows]
+        patient, site = self.logged.patient[rows], self.logged.site[rows]
         if min(n_distinct(patient[is_low]), n_distinct(patient[~is_low])) < MIN_PATIENTS:
             return False
-        emphasis = np.bincount(patient)[patient] ** -0.5
-        weight = emphasis * self.weight[rows]
-        total = np.bincount(site, weight).clip(1e-12)
-
-        def centred(marked: Bools) -> Floats:
-            return marked - (np.bincount(site, weight * marked) / total)[site]
-
-        side = emphasis * centred(is_low)
-        for code in np.flatnonzero(np.bincount(choice)):
-            score = np.bincount(patient, side * centred(choice == code), len(self.copies))
-            if abs(self.copies @ score) > LEAST_Z * np.sqrt(self.copies @ score**2) + 1e-9:
-                return True
-        return False
+        choice = self.logged.choice[rows]
+        common = np.argsort(-np.bincount(choice), kind="stable")[:CHOICES_TESTED]
+        chosen = choice[:, None] == common
+        return largest_z(is_low[:, None], chosen, patient, site, self.copies) > LEAST_Z
 
 
 def _entropy(counts: Floats) -> Floats:

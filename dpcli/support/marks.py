@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.cohort.features import Features
 from dpcli.cohort.transitions import Cohort
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
@@ -66,9 +65,9 @@ def training_precedents(cohort: Cohort, kernel: Kernel) -> Precedents:
     return Precedents(points, action, logged.patient, len(cohort.labels), logged.is_representative)
 
 
-def learn_practice(cohort: Cohort, features: Features, seed: int) -> tuple[Practice, Floats]:
+def learn_practice(cohort: Cohort, names: list[str], seed: int) -> tuple[Practice, Floats]:
     """Model the train rows' choices; return also each state's disagreement, never from its own."""
-    train, names = cohort.train, features.clinical or features.names
+    train = cohort.train
     states, logged = cohort.states(names), train.trajectories
     is_train = np.r_[cohort.is_train, np.zeros(len(states) - len(cohort), bool)]
     unseen, states = states[~is_train], states if is_train.all() else states[is_train]

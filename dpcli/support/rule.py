@@ -62,10 +62,12 @@ def precedent_counts(
 
 
 def widening_radii(rule: SupportRule) -> list[float]:
-    """Return squared radii that about double. A δ of 1 asks for identical states, and stays."""
+    """Return squared radii that double, or grow faster where they have far to go."""
     first, last = squared_radius(rule.delta), min(squared_radius(rule.min_delta), LARGEST_RADIUS)
-    if not 0 < first < last:
+    if first >= last:
         return [first]
+    if first == 0:
+        return [0.0, *(last / 4.0 ** np.arange(MOST_WIDENINGS)[::-1]).tolist()]
     n_widenings = min(math.ceil(math.log2(last / first)), MOST_WIDENINGS)
     return np.geomspace(first, last, 1 + n_widenings).tolist()
 

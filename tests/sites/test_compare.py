@@ -93,7 +93,7 @@ def test_where_everyone_has_some_the_dose_is_compared():
 
 
 def test_small_counts_make_the_file_patient_level_unless_left_out(sites):
-    small = clinics(n_patients=120)
+    small = clinics(n_patients=96)
     assert compare(small).is_patient_level
     assert not sites.is_patient_level
     shared = compare(small, CompareSettings(shareable=True))
