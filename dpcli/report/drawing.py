@@ -7,16 +7,16 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from dpcli.runtime.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Panel = TypeVar("Panel")
-
 PAGE_WIDTH = 8.0  # inches
+COLUMN_WIDTH = 3.6  # at which 8.5-point text is still 11 pixels high on a phone
 # Okabe and Ito's palette, then two of Tol's: all stay apart under each kind of colour blindness.
 BLUE, ORANGE, GREEN, VERMILION = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", VERMILION, "#332288", "#999933")
@@ -58,10 +58,31 @@ _NO_METADATA: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
+class Spot:
+    """A point of a chart's first axes that the page lets the reader hover over or focus."""
+
+    x: float
+    y: float
+    text: str
+    key: str = ""
+
+
+@dataclass(frozen=True, eq=False)
 class Chart:
     name: str  # of its file, without the suffix
     title: str  # read out in its place by screen readers
-    figure: "Figure"
+    draw: Callable[[], "Figure"]
+    spots: Sequence[Spot] = ()
+
+    @cached_property
+    def figure(self) -> "Figure":
+        """Drawn on first use, as most are wanted only by `--figures`."""
+        with house_style():
+            return self.draw()
+
+
+def cluster_colour(number: int) -> str:
+    return COLOURS[(number - 1) % len(COLOURS)]
 
 
 @contextmanager
@@ -101,18 +122,3 @@ def fitted_label(text: object, width: int, lines: int = 2) -> str:
     if len(wrapped) > lines:
         wrapped = [whole[start : start + width] for start in range(0, len(whole), width)]
     return "\n".join(wrapped)
-
-
-def sheets(
-    name: str,
-    title: str,
-    panels: Sequence[Panel],
-    per_sheet: int,
-    draw: Callable[[Sequence[Panel]], "Figure"],
-) -> list[Chart]:
-    """Split a figure of many panels into charts that each fit on a printed page."""
-    groups = [panels[start : start + per_sheet] for start in range(0, len(panels), per_sheet)]
-    return [
-        Chart(f"{name}-{number}" if number > 1 else name, title, draw(group))
-        for number, group in enumerate(groups, 1)
-    ]

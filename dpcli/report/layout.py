@@ -1,7 +1,6 @@
-"""Placing decision points and clusters on the page's two-dimensional map."""
+"""Placing decision points on a two-dimensional map."""
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dpcli.runtime.arrays import Floats, Ints, Rng
 
@@ -33,8 +32,7 @@ def project(points: Floats, rng: Rng) -> Floats:
     points = np.pad(points, ((0, 0), (0, 1))) + 1e-3 * (points.std() or 1.0) * noise
     perplexity = min(PERPLEXITY, (len(points) - 1) / 2)
     tsne = TSNE(perplexity=perplexity, max_iter=400, angle=0.7, random_state=rng.integers(2**31))
-    with threadpool_limits(1):  # its sums depend on the number of threads
-        places = _fill_square(tsne.fit_transform(points))
+    places = _fill_square(tsne.fit_transform(points))
     # Repeated states would otherwise sit on one spot, hidden under their cluster's number.
     return places + rng.normal(scale=JITTER, size=places.shape)
 
@@ -42,23 +40,6 @@ def project(points: Floats, rng: Rng) -> Floats:
 def centre(points: Floats) -> Floats:
     """Return the point nearest to the rest: a mean can fall between a cluster's islands."""
     return points[np.linalg.norm(points[:, None] - points, axis=2).sum(axis=1).argmin()]
-
-
-def ring(n_nodes: int) -> Floats:
-    angle = 2 * np.pi * np.arange(n_nodes) / n_nodes
-    return 0.5 + 0.5 * np.column_stack([np.sin(angle), np.cos(angle)])
-
-
-def spread_out(places: Floats) -> Floats:
-    """Push (n, 2) places in the unit square apart, until there is room for an arrow between."""
-    gap = min(0.3, 0.85 / np.sqrt(len(places)))
-    places = _fill_square(places) + 1e-3 * ring(len(places))  # part those that coincide
-    for _ in range(100):
-        apart = places[:, None] - places
-        distance = np.linalg.norm(apart, axis=2, keepdims=True) + 1e-9
-        push = (apart / distance * np.maximum(gap - distance, 0)).sum(axis=1)
-        places = np.clip(places + 0.3 * push, 0, 1)
-    return places
 
 
 def _fill_square(points: Floats) -> Floats:

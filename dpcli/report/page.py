@@ -1,69 +1,63 @@
 """Filling the templates: one HTML file that needs nothing else."""
 
+import base64
+import hashlib
+import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.resources import files
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dpcli.cohort.advice import Adviser
-from dpcli.report.drawing import Chart, render
-from dpcli.report.figures.clusters import cluster_colour
-from dpcli.report.results import Results
-from dpcli.report.roster import list_clusters
-from dpcli.report.sections.cards import cards_section
-from dpcli.report.sections.clusters import clusters_section
-from dpcli.report.sections.cohort import cohort_section, decisions_section
-from dpcli.report.sections.moves import moves_section
-from dpcli.report.sections.policy import policy_section
-from dpcli.report.sections.record import record_section
-from dpcli.report.sections.similarity import similarity_section
-from dpcli.report.sections.verdict import verdict_section
-from dpcli.report.wording import listed, percent
+from dpcli.report import wording
+from dpcli.report.charts import numbered
+from dpcli.report.contents import Contents
+from dpcli.report.drawing import Chart, Spot, cluster_colour, house_style, render
+from dpcli.report.sections.verdict import view_of
+from dpcli.report.tables import PaperTable, part_name
 from dpcli.runtime.text import printable
 
 
-def build_page(results: Results, adviser: Adviser | None) -> tuple[str, list[Chart]]:
-    """Return the page and its charts; `adviser` is the policy's. Call it inside `house_style`."""
-    charts: list[Chart] = []
-
-    def embed(chart: Chart) -> Markup:
-        charts.append(chart)
-        return _inline_svg(chart)
-
+def build_page(
+    contents: Contents,
+    charts: Sequence[Chart],
+    tables: Mapping[str, PaperTable],
+    steps: Sequence[str],
+) -> str:
+    """Return the page. Its technical part has the templates in steps/, in the order of `steps`."""
     environment = Environment(
         loader=PackageLoader("dpcli.report"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,
     )
-    environment.filters |= {"percent": percent, "listed": listed}
-    environment.globals |= {
-        "embed": embed,
+    environment.filters |= {
+        name: getattr(wording, name) for name in ("counted", "listed", "number", "percent", "plain")
+    }
+    environment.filters |= {"part_name": part_name, "data": _data, "first_capital": _first_capital}
+    environment.tests["nan"] = np.isnan
+    by_name = {chart.name: chart for chart in charts}
+    script = _squeezed(files("dpcli.report").joinpath("templates/page.js").read_text("utf-8"))
+    environment.globals |= vars(contents) | {
+        "embed": lambda name, place=1: _embedded(by_name[numbered(name, place)]),
         "colour": cluster_colour,
-        "min_count": results.settings.min_count,
+        "view_of": view_of,
+        "place": _place,
+        "tables": tables,
+        "sites": None,
+        "steps": steps,
+        # The browser runs this script and no other, whatever a column may be called.
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    page = environment.get_template("page.html").render(_sections(results, adviser))
-    return re.sub(r"\s*\n\s*", "\n", page) + "\n", charts
+    return _squeezed(environment.get_template("page.html").render()) + "\n"
 
 
-def _sections(results: Results, adviser: Adviser | None) -> Mapping[str, Any]:
-    roster = list_clusters(results)
-    clusters = clusters_section(results, roster)
-    return {
-        "title": results.settings.title,
-        "is_simulated": "simulation" in results.fitted,
-        "cohort": cohort_section(results),
-        "decisions": decisions_section(results),
-        "similarity": similarity_section(results),
-        "clusters": clusters,
-        "cards": cards_section(results, roster),
-        "moves": moves_section(results, (clusters or {}).get("centres", {})),
-        "policy": policy_section(results, adviser),
-        "verdict": verdict_section(results),
-        "record": record_section(results),
-    }
+def _squeezed(text: str) -> str:
+    return re.sub(r"\s*\n\s*", "\n", text).strip()
 
 
 def _as_text(value: object) -> object:
@@ -71,8 +65,31 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _inline_svg(chart: Chart) -> Markup:
-    drawing = render(chart.figure, "svg").decode()
+def _first_capital(text: str) -> str:
+    """Leave a name such as pH or heart_rate as it is."""
+    return text[:1].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
+
+
+def _data(value: object) -> str:
+    """Spell numbers for the script, which reads them from an attribute."""
+    return json.dumps(value, default=asdict, allow_nan=False, separators=(",", ":"))
+
+
+def _place(value: float, low: float, high: float) -> float:
+    """Return a value's place on a line from `low` to `high`, in percent."""
+    return round(100 * float(np.clip((value - low) / (high - low), 0, 1)), 1) if high > low else 50
+
+
+def _embedded(chart: Chart) -> tuple[Markup, list[tuple[Spot, float, float]]]:
+    """Return a chart as inline SVG, and how far across and down it each spot lies, in percent."""
+    figure = chart.figure
+    with house_style():
+        drawing = render(figure, "svg").decode()
+    to_figure = figure.axes[0].transData + figure.transFigure.inverted()
+    places = (100 * to_figure.transform((spot.x, spot.y)) for spot in chart.spots)
+    spots = [
+        (s, round(x, 2), round(100 - y, 2)) for s, (x, y) in zip(chart.spots, places, strict=True)
+    ]
     head, body = drawing[drawing.index("<svg") :].split(">", 1)
     view_box = re.findall(r'viewBox="([^"]+)"', head)[0]
     # Ids are shared by the whole page, and each figure starts its own from the same names.
@@ -81,4 +98,4 @@ def _inline_svg(chart: Chart) -> Markup:
         r'(?<=[ (])(id="|xlink:href="#|clip-path="url\(#)(?=[^<>]*>)', rf"\1{chart.name}-", body
     )
     opening = Markup('<svg role="img" aria-label="{}" viewBox="{}">').format(chart.title, view_box)
-    return opening + Markup(re.sub(r">\s+<", "><", body))
+    return opening + Markup(re.sub(r">\s+<", "><", body)), spots

@@ -10,7 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpcli.runtime.arrays import Bools
+from dpcli.runtime.arrays import Bools, Floats, Ints
+
+Count = int | str  # a number of patients, or words in place of one that must not be given
+
+
+@dataclass(frozen=True)
+class Part:
+    """A share of a whole. A pooled part also holds whatever was too rare to name."""
+
+    label: str | None
+    share: float
+    pooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -21,13 +32,17 @@ class Suppression:
         patients = np.asarray(patients)
         return (patients > 0) & (patients < self.min_count)
 
-    def count(self, patients: int, of: int | None = None) -> str:
-        """Spell a count of patients, out of a total that the reader may know."""
+    def is_enough(self, patients: ArrayLike) -> Bools:
+        """Mark the groups that may be named and described."""
+        return np.asarray(patients) >= max(self.min_count, 1)
+
+    def count(self, patients: int, of: int | None = None) -> Count:
+        """Give a count of patients, out of a total that the reader may know."""
         if self.is_small(patients):
             return f"fewer than {self.min_count}"
         if of is not None and self.is_small(of - patients):
             return "nearly all"
-        return f"{patients:,}"
+        return int(patients)
 
     def shown_rows(self, patients: ArrayLike, among: Bools | bool = True) -> Bools:
         """Mark the rows of a (n_rows, n_columns) table that may stand beside its column totals.
@@ -71,3 +86,32 @@ class Suppression:
         """Blank the shares of a whole that `shown_in_turn` hides."""
         shown = self.shown_in_turn(patients)
         return [share if ok else None for share, ok in zip(shares, shown, strict=True)]
+
+    def parts(
+        self, labels: Sequence[str], sizes: ArrayLike, patients: ArrayLike, most: int = 25
+    ) -> list[Part]:
+        """List the parts of a whole, largest first, with the hidden ones pooled at the end."""
+        sizes, patients = np.asarray(sizes), np.asarray(patients)
+        order = [index for index in np.argsort(-sizes, kind="stable") if sizes[index] > 0]
+        among = np.isin(np.arange(len(sizes)), order[:most])
+        shown = self.shown_rows(patients[:, None], among)
+        total = sizes.sum()
+        parts = [Part(labels[i], float(sizes[i] / total)) for i in order if shown[i]]
+        if rest := [index for index in order if not shown[index]]:
+            # One that is hidden only to cover the small ones can still be named.
+            label = labels[rest[0]] if self.is_enough(patients[rest[0]]) else None
+            parts.append(Part(label, float(sizes[rest].sum() / total), pooled=True))
+        return parts
+
+    def quantiles(self, values: Floats, patient: Ints, levels: Sequence[float]) -> Floats:
+        """Return quantiles, NaN where few patients lie at or beyond one on either side."""
+        if not len(values):
+            return np.full(len(levels), np.nan)
+        found = np.quantile(values, levels).astype(float)
+        for index, cut in enumerate(found):
+            sides = [
+                np.count_nonzero(np.bincount(patient[s])) for s in (values <= cut, values >= cut)
+            ]
+            if not self.is_enough(sides).all():
+                found[index] = np.nan
+        return found

@@ -18,42 +18,65 @@ def number(value: float, decimals: int, *, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''},.{decimals}f}".replace("-", "−")
 
 
+def plain(value: float, digits: int = 6) -> str:
+    """Give a measurement to so many significant digits, with no exponent or trailing zero."""
+    text = np.format_float_positional(value + 0.0, digits, fractional=False, trim="-")
+    return text.replace("-", "−")
+
+
+def counted(count: int | str) -> str:
+    return count if isinstance(count, str) else f"{count:,}"
+
+
 def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 @dataclass(frozen=True)
-class Scale:
-    """Shows returns as survival where they are -1 for death and +1 otherwise, else as they are."""
+class Interval:
+    """An estimate with its 95% limits."""
 
-    is_survival: bool
+    value: float
+    lower: float
+    upper: float
+
+    @property
+    def includes_zero(self) -> bool:
+        return self.lower <= 0 <= self.upper
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How changes in one outcome are given: a risk in percentage points, else in its own unit."""
+
+    name: str
+    unit: str
+    factor: float = 1.0  # from a gain to a change in what is named; negative for a risk
     decimals: int = 1
 
-    @classmethod
-    def suited_to(cls, values: Sequence[float], *, is_survival: bool) -> "Scale":
-        if is_survival:
-            return cls(True)
-        largest = float(np.abs(values).max(initial=0)) or 1.0
-        return cls(False, max(2 - int(np.floor(np.log10(largest))), 0))
-
     @property
-    def name(self) -> str:
-        return "survival" if self.is_survival else "total reward"
+    def is_risk(self) -> bool:
+        return self.factor < 0
 
-    @property
-    def unit(self) -> str:
-        return "percentage points" if self.is_survival else "per stay"
+    def of(self, *gains: float | None) -> Interval | None:
+        """Restate a gain and its limits, unless the estimate broke down."""
+        changes = [self.factor * gain for gain in gains if gain is not None]
+        return Interval(changes[0], *sorted(changes[1:])) if len(changes) == 3 else None
 
     def level(self, value: float) -> str:
-        if self.is_survival:
-            return number(50 * (value + 1), self.decimals) + "%"
-        return number(value, self.decimals)
+        return number(value, self.decimals) + "%" * self.is_risk
 
-    def gain(self, difference: float) -> float:
-        return 50 * difference if self.is_survival else difference
+    def change(self, value: float) -> str:
+        return number(value, self.decimals, signed=True)
 
-    def change(self, difference: float) -> str:
-        return number(self.gain(difference), self.decimals, signed=True)
+    def limits(self, change: Interval) -> str:
+        return f"{self.change(change.lower)} to {self.change(change.upper)}"
 
-    def interval(self, lower: float, upper: float) -> str:
-        return f"{self.change(lower)} to {self.change(upper)}"
+    def estimate(self, change: Interval) -> str:
+        return f"{self.change(change.value)} ({self.limits(change)})"
+
+
+def decimals_for(values: Sequence[float]) -> int:
+    """Return the decimals that give the largest value three significant digits."""
+    largest = float(np.abs(values).max(initial=0)) or 1.0
+    return max(2 - int(np.floor(np.log10(largest))), 0)

@@ -20,9 +20,9 @@ from dpcli.summary.settings import ClusterSettings
 
 @pytest.fixture(scope="session")
 def artifacts(demo):
-    """The demo's files, by kind."""
-    read = [storage.read(demo / name) for name in RUN_FILES if name != "report.html"]
-    return {artifact.header.kind: artifact for artifact in read}
+    """The demo's files, by name."""
+    paths = [demo / name for name in RUN_FILES if name.endswith((".parquet", ".npz"))]
+    return {path.stem: storage.read(path) for path in paths if path.exists()}
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +50,9 @@ def awkward_report():
     dps = find_dps(table, kernel, SupportSettings())
     policy = fit_q(dps, PolicySettings(method="fqi-mask", regressor="kernel", iterations=3))
     scores = evaluate(table, {"<b>mine": policy}, EvaluateSettings())
-    clusters = cluster(dps, ClusterSettings(clusters=3, rename=['1=<img src="x"> $a$']))
+    clusters = cluster(
+        dps, ClusterSettings(grouping="kmeans", clusters=3, rename=['1=<img src="x"> $a$'])
+    )
     mdp = compress(clusters)
     chosen = plan(mdp, overrides={"cluster": {"2": {"forbid": str(labels[0])}}})
     files = [table, kernel, policy, scores, clusters, mdp, chosen]

@@ -5,7 +5,7 @@ import re
 
 
 def text_of(markup):
-    markup = re.sub(r"<style.*?</style>", "", markup, flags=re.DOTALL)
+    markup = re.sub(r"<(style|script).*?</\1>", "", markup, flags=re.DOTALL)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 

@@ -7,11 +7,11 @@ ELEVEN = Suppression(11)
 
 def test_counts_from_one_to_ten_are_hidden():
     spelt = [ELEVEN.count(n) for n in (0, 1, 10, 11, 1200)]
-    assert spelt == ["0", "fewer than 11", "fewer than 11", "11", "1,200"]
+    assert spelt == [0, "fewer than 11", "fewer than 11", 11, 1200]
 
 
 def test_a_count_close_to_its_total_is_hidden():
-    assert [ELEVEN.count(n, of=100) for n in (89, 90, 100)] == ["89", "nearly all", "100"]
+    assert [ELEVEN.count(n, of=100) for n in (89, 90, 100)] == [89, "nearly all", 100]
 
 
 def test_a_lone_small_part_takes_the_next_smallest_with_it():
@@ -42,3 +42,10 @@ def test_neither_a_shown_cell_nor_the_remainder_is_ever_small():
         totals = table.sum(axis=0)
         remainder = (totals - table[shown].sum(axis=0))[totals >= 11]  # small totals are not shown
         assert not any(0 < n < 11 for n in [*table[shown].ravel(), *remainder])
+
+
+def test_a_quantile_needs_enough_patients_on_both_sides():
+    values = np.arange(41.0)
+    found = ELEVEN.quantiles(values, np.arange(41), [0.1, 0.25, 0.5, 0.8])
+    np.testing.assert_array_equal(found, [np.nan, 10, 20, np.nan])
+    assert np.isnan(ELEVEN.quantiles(values, np.arange(41) % 10, [0.5])).all()

@@ -1,7 +1,6 @@
 """The clusters of decision points: their map, sizes, number and features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
@@ -10,14 +9,21 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from dpcli.report.drawing import BLUE, COLOURS, GREY, INK, fitted_label, new_figure
+from dpcli.report import layout
+from dpcli.report.drawing import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    cluster_colour,
+    fitted_label,
+    new_figure,
+)
+from dpcli.report.sections.profiles import Profile
 from dpcli.runtime.arrays import Floats, Ints
+from dpcli.summary.partition import Quality
 
 MARKERS = "os^Dv"
-
-
-def cluster_colour(number: int) -> str:
-    return COLOURS[(number - 1) % len(COLOURS)]
 
 
 def draw_badge(axes: Axes, position: Floats, number: int, size: float = 9) -> None:
@@ -27,17 +33,18 @@ def draw_badge(axes: Axes, position: Floats, number: int, size: float = 9) -> No
     axes.text(x, y, str(number), ha="center", va="center", size=size, weight="bold", bbox=ring)
 
 
-def cluster_map(points: Floats, cluster: Ints, centres: dict[int, Floats]) -> Figure:
-    """Draw (n, 2) `points`, with each cluster's number at its centre."""
+def cluster_map(states: Floats, cluster: Ints, seed: int) -> Figure:
+    """Draw the t-SNE of `states`, with each cluster's number at its centre."""
+    points = layout.project(states, np.random.default_rng(seed))
     figure = new_figure(4.6)
     axes = figure.subplots()
-    for number, centre in centres.items():
+    for number in np.unique(cluster).tolist():
         marker = MARKERS[(number - 1) % len(MARKERS)]
         x, y = points[cluster == number].T
         colour, is_repeat = cluster_colour(number), (number - 1) // len(COLOURS) % 2
         fill = "none" if is_repeat else colour
         axes.plot(x, y, marker, color=colour, mfc=fill, markersize=4.2, alpha=0.8, mew=0.9)
-        draw_badge(axes, centre, number)
+        draw_badge(axes, layout.centre(points[cluster == number]), number)
     axes.set_axis_off()
     return figure
 
@@ -62,9 +69,10 @@ def cluster_sizes(
     return figure
 
 
-def k_sweep(k: Ints, error: Floats, silhouette: Floats, chosen: int) -> Figure:
-    """`error` and `silhouette` have shape (2, len(k)): the mean over trials and its spread."""
-    figure = new_figure(2.5)
+def k_sweep(sweep: Sequence[Quality], chosen: int) -> Figure:
+    figure, k = new_figure(2.5), [trial.k for trial in sweep]
+    error = np.array([(trial.error, trial.error_sd) for trial in sweep]).T
+    silhouette = np.array([(trial.silhouette, trial.silhouette_sd) for trial in sweep]).T
     titles = ("Reconstruction error (lower is tighter)", "Silhouette (higher is better separated)")
     panels = zip(figure.subplots(1, 2), (error, silhouette), titles, strict=True)
     for axes, (mean, spread), title in panels:
@@ -76,18 +84,6 @@ def k_sweep(k: Ints, error: Floats, silhouette: Floats, chosen: int) -> Figure:
     return figure
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """One feature in each cluster. A cluster's row of `values` is NaN where it is hidden.
-
-    A row is five quantiles (whisker, box, median, box, whisker), or a flag's share of yes alone.
-    """
-
-    name: str
-    values: Floats
-    overall: float  # the median, or the share of yes, over all clusters
-
-
 def box_plots(profiles: Sequence[Profile], numbers: Sequence[int]) -> Figure:
     n_columns = min(3 if len(numbers) <= 10 else 2 if len(numbers) <= 24 else 1, len(profiles))
     n_rows = ceil(len(profiles) / n_columns)
@@ -95,8 +91,8 @@ def box_plots(profiles: Sequence[Profile], numbers: Sequence[int]) -> Figure:
     x, colours = np.arange(len(numbers)), np.array([cluster_colour(n) for n in numbers])
     for index, profile in enumerate(profiles):
         axes = figure.add_subplot(n_rows, n_columns, index + 1)
-        shown = ~np.isnan(profile.values[:, 0])
-        if profile.values.shape[1] == 1:
+        shown = ~np.isnan(profile.middle)
+        if profile.is_flag:
             axes.bar(x[shown], profile.values[shown, 0], 0.64, color=colours[shown], alpha=0.65)
             axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
         else:
@@ -105,12 +101,11 @@ def box_plots(profiles: Sequence[Profile], numbers: Sequence[int]) -> Figure:
             axes.text(
                 position, 0.03, "×", ha="center", color=GREY, transform=axes.get_xaxis_transform()
             )
-        axes.axhline(profile.overall, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
         axes.set_xticks(x, [str(number) for number in numbers])
         axes.set_xlim(-0.6, len(numbers) - 0.4)
         axes.tick_params(labelsize=7.5 if len(numbers) <= 16 else 6.5, length=2)
         axes.set_title(fitted_label(profile.name, 84 // n_columns), size=8)
-    figure.supxlabel("Cluster", size=8.5)
+    figure.supxlabel("Situation", size=8.5)
     return figure
 
 

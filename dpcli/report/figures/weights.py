@@ -7,10 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from dpcli.report.drawing import BLUE, fitted_label, new_figure
-from dpcli.runtime.arrays import Floats
 
 
-def weight_bars(names: Sequence[str], relative_weight: Floats) -> Figure:
+def weight_bars(names: Sequence[str], relative_weight: Sequence[float]) -> Figure:
     """Draw one bar per feature, top to bottom in the order given. The largest weight is 1."""
     figure = new_figure(0.7 + 0.21 * len(names))
     axes = figure.subplots()

@@ -1,9 +1,5 @@
-"""What each part of the page says. Suppression happens here: templates get only what may be shown.
+"""What the report says, as typed numbers that have been through suppression.
 
-Each section is a function of `Results` that returns the values for the template of its name, or
-None if the files given say nothing about it.
+Each section is a function of `Results`, and returns None if the files given say nothing about it.
+Whatever it returns may be shown, so the page, the figures and the tables need hide nothing.
 """
-
-from typing import Any
-
-Section = dict[str, Any] | None

@@ -1,125 +1,402 @@
-"""Whether each policy beats usual care, and how far to trust the answer."""
+"""What was tested, what the answer was, and how far to trust it."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
-import polars as pl
-
-from dpcli.evaluation import overlap
+from dpcli.artifacts.evaluation import Balance, Candidate, Pooled
+from dpcli.evaluation.endpoints import DEATH, Endpoint
+from dpcli.evaluation.findings import Answer, Finding, PooledFinding
 from dpcli.evaluation.names import ESTIMATORS
-from dpcli.evaluation.robustness import STRONGEST
-from dpcli.report.drawing import Chart
-from dpcli.report.figures.forest import Estimate, forest_plot
-from dpcli.report.results import Results
-from dpcli.report.sections import Section
-from dpcli.report.suppression import Suppression
-from dpcli.report.wording import Scale, number, percent
+from dpcli.io.containers import Table
+from dpcli.policy.strategy import Member, StrategyRule
+from dpcli.report.glossary import Glossary
+from dpcli.report.results import Results, Scored
+from dpcli.report.sections.checks import Checks, check
+from dpcli.report.suppression import Count
+from dpcli.report.wording import Interval, Scale, decimals_for, plain
 
-Row = dict[str, Any]
-FRAGILE = 1.5  # an odds ratio that an unrecorded bedside impression could well reach
-
-
-def verdict_section(results: Results) -> Section:
-    frame, hide = results.frame("evaluation"), results.suppression
-    if frame.is_empty():
-        return None
-    header = results.artifacts["evaluation"].header
-    summary = header.summary["evaluate"]
-    primary = frame.filter("primary")
-    levels = [*primary["value"], *primary["usual_care_value"]]
-    scale = Scale.suited_to(levels, is_survival=summary["is_survival"])
-    n_patients = summary.get("n_patients", 0)  # a simulator needs none
-    groups = frame.partition_by("policy", maintain_order=True)
-    return {
-        "scale": scale,
-        "patients": hide.count(n_patients) if n_patients else None,
-        "all_learned": sum(role.startswith("policy ") for role in header.inputs) == len(groups),
-        "horizon": summary["horizon"],
-        "gamma": summary["gamma"],
-        "covers_plan": "plan" in header.summary,
-        "policies": [
-            _policy(rows, scale, hide, f"estimators-{index}" if index > 1 else "estimators")
-            for index, rows in enumerate(groups, 1)
-        ],
-    }
+# The order on the page: the user's own questions, then what was learned, most readable first.
+KINDS = ("strategy", "always", "column", "rules", "policy", "plan")
+# A cross-check can have an interval so wide that the main one would shrink to a dot.
+WIDEST_VIEW = 4.0
+LEARNED = {"rules": "the learned rules", "policy": "the learned policy", "plan": "the plan"}
 
 
-def _policy(rows: pl.DataFrame, scale: Scale, hide: Suppression, chart_name: str) -> Row:
-    main = rows.filter("primary").row(0, named=True)
-    if hide.is_small(rows["n_patients"].fill_null(0).to_numpy()).any():
-        rows = rows.filter(pl.col("estimator") == "simulator")
-    estimated = rows.filter(pl.col("ess").is_not_null()).to_dicts()
-    diagnosed = estimated[-1] if estimated else None
-    always_defers = diagnosed is not None and diagnosed["share_defers"] == 1
-    levels = [scale.level(main[key]) for key in ("usual_care_value", "value")]
-    return {
-        "name": main["policy"],
-        "verdict": main["verdict"],
-        "reason": main["reason"].replace("`", ""),
-        "is_simulated": main["estimator"] == "simulator",
-        "always_defers": always_defers and not main["gain"],
-        "is_hidden": rows.is_empty(),
-        "gain": scale.change(main["gain"]),
-        "interval": scale.interval(main["gain_lower"], main["gain_upper"]),
-        "levels": None if _betrays_deaths(main, diagnosed, scale, hide) else levels,
-        "chart": None
-        if always_defers or len(rows) < 2
-        else _forest(rows.to_dicts(), scale, hide, chart_name),
-        "checks": _checks(diagnosed, hide) if diagnosed else None,
-    }
+@dataclass(frozen=True)
+class Line:
+    """One row of a forest plot. It has no change where the estimate broke down."""
+
+    label: str
+    change: Interval | None
+    scale: Scale
+    verdict: str = "inconclusive"
+    reason: str = ""
+    patients: Count | None = None
+    is_main: bool = False
+
+    @property
+    def is_clear(self) -> bool:
+        return self.change is not None and self.verdict != "inconclusive"
 
 
-def _betrays_deaths(main: Row, diagnosed: Row | None, scale: Scale, hide: Suppression) -> bool:
-    """Usual care's survival times the number of patients is a count of deaths."""
-    if diagnosed is None or not scale.is_survival:
-        return False
-    n, survival = diagnosed["n_patients"], (main["usual_care_value"] + 1) / 2
-    return bool(hide.is_small([round(n * survival), round(n * (1 - survival))]).any())
+def view_of(lines: Sequence[Line]) -> float:
+    """Return how far from zero a plot of these must reach."""
+    reach = [(max(-e.change.lower, e.change.upper), e.is_main) for e in lines if e.change]
+    main = max((far for far, is_main in reach if is_main), default=0.0)
+    widest = max((far for far, _ in reach), default=0.0)
+    return 1.08 * (min(widest, WIDEST_VIEW * main) if main else widest) or 1.0
 
 
-def _forest(rows: list[Row], scale: Scale, hide: Suppression, name: str) -> Chart:
-    estimates = [
-        _estimate(row, scale)
-        for row in sorted(rows, key=lambda row: not row["primary"])
-        # The others are model estimates, but this is the plain mean of a group of patients.
-        if row["estimator"] != "observed" or row["ess"] >= max(hide.min_count, 1)
+@dataclass(frozen=True)
+class Risks:
+    """In percent, or the outcome's own unit if it is no risk."""
+
+    under_policy: float
+    under_reference: float
+    ratio: Interval | None = None
+    needed_to_treat: float | None = None
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    by: str
+    lines: list[Line]
+    interaction_p_value: float | None
+
+
+@dataclass(frozen=True)
+class Incidence:
+    day: float
+    risk: Interval  # in percent
+    reference: float
+
+
+@dataclass(frozen=True)
+class Rule:
+    when: str  # empty: always
+    order: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One policy against usual care, or against another."""
+
+    title: str
+    kind: str
+    versus: str
+    main: Line
+    digest: str | None = None
+    member: Member | None = None
+    band: Interval | None = None  # holds for all of a family at once
+    rules: list[Rule] = field(default_factory=list)
+    risks: Risks | None = None
+    is_simulated: bool = False
+    is_cross_fitted: bool = False
+    always_defers: bool = False
+    patients_needed: int | None = None
+    other_outcomes: list[tuple[Line, Risks | None]] = field(default_factory=list)
+    subgroups: list[Subgroups] = field(default_factory=list)
+    incidence: list[Incidence] = field(default_factory=list)
+    cross_checks: list[Line] = field(default_factory=list)
+    milder: list[tuple[Line, list[Rule]]] = field(default_factory=list)
+    checks: Checks | None = None
+    balance: list[Balance] = field(default_factory=list)
+    hospitals: list[Line] = field(default_factory=list)  # of a pooled answer
+    heterogeneity: float | None = None  # I squared
+    elsewhere: Interval | None = None  # the change to expect in another hospital
+
+    @property
+    def is_learned(self) -> bool:
+        return self.kind in LEARNED
+
+    @property
+    def n_unconfirmed(self) -> int:
+        """Count the cross-checks that would not have given the verdict."""
+        main = self.main.change
+        changes = [line.change for line in self.cross_checks if line.change]
+        return sum(c.includes_zero or c.value * main.value < 0 for c in changes) if main else 0
+
+
+@dataclass(frozen=True)
+class Family:
+    """Strategies that differ only in one threshold."""
+
+    name: str
+    variable: str
+    members: list[Comparison]  # by threshold
+
+
+@dataclass(frozen=True)
+class Tests:
+    comparisons: list[Comparison]
+    families: list[Family]
+    advice: Comparison | None  # the one learned thing whose advice the page gives
+    choices: dict[int, list[Line]]  # the adjusted effect of each, by situation
+
+    @property
+    def single(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.member is None]
+
+
+def tests_section(results: Results) -> Tests:
+    comparisons = [
+        _comparison(results, scored, candidate)
+        for scored in results.evaluations
+        for candidate in scored.summary.candidates
+        if any(_asks(row, candidate) and row.is_headline for row in scored.rows)
     ]
-    figure = forest_plot(estimates, f"Change in {scale.name} ({scale.unit})")
-    return Chart(name, "Gain over usual care by each method", figure)
+    comparisons.sort(key=lambda each: KINDS.index(each.kind))
+    pooled = [f for f in results.files if isinstance(f, Table) and f.header.kind == Pooled.KIND]
+    comparisons = [each for table in pooled for each in _pooled(results, table)] + comparisons
+    advice = _advice(comparisons)
+    # What was learned is advice, which appears once, and only if held-out patients bear it out.
+    comparisons = [
+        replace(each, rules=[], milder=[]) if each.is_learned and each is not advice else each
+        for each in comparisons
+    ]
+    return Tests(comparisons, _families(results, comparisons), advice, _choices(results))
 
 
-def _estimate(row: Row, scale: Scale) -> Estimate:
-    gain, lower, upper = row["gain"], row["gain_lower"], row["gain_upper"]
-    return Estimate(
-        name=ESTIMATORS.get(row["estimator"]) or row["estimator"],
-        gain=scale.gain(gain),
-        lower=scale.gain(lower),
-        upper=scale.gain(upper),
-        primary=row["primary"],
-        is_thin=row["ess"] is not None and row["ess"] < overlap.LEAST_PATIENTS,
-        text=f"{scale.change(gain)} ({scale.interval(lower, upper)})",
+def _advice(comparisons: Sequence[Comparison]) -> Comparison | None:
+    tested = [c for c in comparisons if c.kind in ("rules", "plan") and c.versus == "usual care"]
+    doubted = {
+        (c.kind, c.digest) for c in tested if c.main.verdict != "better" or not c.main.change
+    }
+    return next((c for c in tested if (c.kind, c.digest) not in doubted), None)
+
+
+def _asks(row: Finding, candidate: Candidate) -> bool:
+    return row.policy == candidate.name and row.choice is None and row.milder_than is None
+
+
+def _endpoints(results: Results, scored: Scored) -> list[Endpoint]:
+    if scored.summary.protocol:
+        return scored.summary.protocol.outcomes
+    is_risk = scored.summary.is_survival
+    return [Endpoint(results.event, "mortality") if is_risk else Endpoint("reward", "reward")]
+
+
+def _scale(glossary: Glossary, outcome: Endpoint, rows: Sequence[Answer]) -> Scale:
+    name = DEATH if outcome.name == DEATH else glossary.phrase(glossary.feature(outcome.name))
+    if outcome.risk_per_value:
+        return Scale(f"the risk of {name}", "percentage points", -100 * outcome.risk_per_value)
+    sizes = [getattr(row, "value", None) or row.gain or 0 for row in rows if row.is_headline]
+    if outcome.kind == "reward":
+        return Scale("the total reward", "per stay", decimals=decimals_for(sizes))
+    unit = "days" if outcome.kind == "days" else glossary.unit(outcome.name)
+    return Scale(name, unit, decimals=decimals_for(sizes))
+
+
+def _line(
+    results: Results, label: str, row: Answer, scale: Scale, *, of: int | None = None
+) -> Line:
+    """An estimate that failed its checks has no number, like one that broke down."""
+    hide = results.suppression
+    change, reason = scale.of(row.gain, row.gain_lower, row.gain_upper), row.reason
+    if getattr(row, "passes_checks", None) is False or reason.startswith("poor overlap"):
+        change = None
+    if hide.is_small(row.n_patients or 0):
+        change, reason = None, "too few patients were available"
+    patients = None if row.n_patients is None else hide.count(row.n_patients, of)
+    verdict = row.verdict if change else "inconclusive"
+    return Line(label, change, scale, verdict, reason.replace("`", ""), patients)
+
+
+def _title(glossary: Glossary, candidate: Candidate) -> str:
+    if candidate.kind == "always":
+        return "always giving " + glossary.action(
+            candidate.name.removeprefix("always").strip(" :-")
+        )
+    if candidate.kind not in LEARNED:
+        return f"“{candidate.name}”"
+    is_plain = candidate.name.removesuffix("-rules") in LEARNED
+    return LEARNED[candidate.kind] + ("" if is_plain else f" “{candidate.name}”")
+
+
+def _rules(glossary: Glossary, candidate: Candidate | None) -> list[Rule]:
+    rules = candidate.strategy.rules if candidate and candidate.strategy else []
+    return [Rule(glossary.conditions(rule.when), _order(glossary, rule)) for rule in rules]
+
+
+def _order(glossary: Glossary, rule: StrategyRule) -> str:
+    if rule.defers:
+        return "usual care"
+    what = glossary.conditions(rule.give) or " or ".join(map(glossary.action, rule.action))
+    order = f"give {what}" if rule.odds is None else f"{plain(rule.odds)} times the odds of {what}"
+    grace = f", after at most {rule.grace} {glossary.step}{'s' * (rule.grace > 1)}"
+    return order + grace * bool(rule.grace)
+
+
+def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Comparison:
+    glossary, (first, *others) = results.glossary, _endpoints(results, scored)
+    own = [row for row in scored.rows if _asks(row, candidate)]
+    rows = [row for row in own if row.outcome in (None, first.name)]
+    scale = _scale(glossary, first, rows)
+    row, title = next(row for row in rows if row.is_headline), _title(glossary, candidate)
+    main = replace(_line(results, title, row, scale), is_main=True)
+    diagnosed = next((r for r in sorted(rows, key=lambda r: not r.is_headline) if r.ess), None)
+    named = {each.name: each for each in scored.summary.candidates}
+    is_quiet = main.change is None or isinstance(main.patients, str)
+    return Comparison(
+        title=title,
+        kind=candidate.kind,
+        versus=_title(glossary, named[row.versus]) if row.versus in named else "usual care",
+        main=main,
+        digest=candidate.digest,
+        member=candidate.strategy.member if candidate.strategy else None,
+        band=None if is_quiet else scale.of(row.gain, row.band_lower, row.band_upper),
+        rules=_rules(glossary, candidate),
+        risks=_risks(results, row, main),
+        is_simulated=row.estimator == "simulator",
+        is_cross_fitted=candidate.is_cross_fitted,
+        always_defers=any(r.share_defers == 1 for r in rows if r.group is None) and not row.gain,
+        patients_needed=None if is_quiet else row.patients_needed,
+        other_outcomes=[_other(results, outcome, own) for outcome in others],
+        subgroups=_subgroups(results, rows, scale, row.n_patients),
+        incidence=[] if is_quiet else _incidence(results, rows),
+        cross_checks=[] if is_quiet else _cross_checks(results, rows, scale),
+        milder=[
+            (_line(results, each.policy, each, scale), _rules(glossary, named.get(each.policy)))
+            for each in scored.rows
+            if each.milder_than == candidate.name and each.outcome in (None, first.name)
+        ],
+        checks=None if isinstance(main.patients, str) else diagnosed and check(results, diagnosed),
+        balance=[
+            replace(each, feature=glossary.feature(each.feature))
+            for each in candidate.balance
+            if results.may_name(each.feature) and not isinstance(main.patients, str)
+        ],
     )
 
 
-def _checks(row: Row, hide: Suppression) -> Row:
-    def effective(ess: float) -> str:
-        return hide.count(max(round(ess), 1))
+def _risks(results: Results, row: Answer, line: Line) -> Risks | None:
+    if line.change is None or not isinstance(row, Finding) or row.value is None:
+        return None
+    level = -line.scale.factor * (1 - row.value) if line.scale.is_risk else row.value
+    reference = level - line.change.value
+    if not line.scale.is_risk:
+        return Risks(level, reference)
+    # A risk times the number of patients is a count of events.
+    events = round((row.n_patients or 0) * reference / 100)
+    if results.suppression.is_small([events, (row.n_patients or 0) - events]).any():
+        return None
+    ratio = Scale("", "").of(row.risk_ratio, row.risk_ratio_lower, row.risk_ratio_upper)
+    needed = abs(100 / line.change.value) if line.is_clear and line.change.value else None
+    return Risks(level, reference, ratio, needed)
 
-    shares = [row[f"share_{name}"] for name in ("deviates", "defers", "agrees")]
-    # Where a share of the rows is less than a few patients' worth, it may be a few patients.
-    patients = [share * row["n_patients"] for share in shares]
-    strength = row["sensitivity"]
-    return {
-        "shares": hide.shares(shares, patients),
-        "ess": effective(row["ess"]),
-        "ess_advised": effective(row["ess_advised"]),
-        "enough_patients": min(row["ess"], row["ess_advised"]) >= overlap.LEAST_PATIENTS,
-        "heaviest": percent(row["max_weight_share"]),
-        "evenly_weighted": row["max_weight_share"] <= overlap.LARGEST_WEIGHT_SHARE,
-        "extrapolated": percent(row["share_extrapolated"]),
-        "is_supported": row["share_extrapolated"] <= overlap.LARGEST_UNSEEN_SHARE,
-        "history_matters": [what for what in ("action", "outcome") if row[f"markov_{what}_fails"]],
-        "sensitivity": "more than " * (strength >= STRONGEST) + number(strength, 1),
-        "sensitivity_verdict": row["sensitivity_verdict"] and number(row["sensitivity_verdict"], 1),
-        "is_fragile": (row["sensitivity_verdict"] or STRONGEST) < FRAGILE,
-        "hangs_on_one_patient": row["hangs_on_one_patient"],
-    }
+
+def _other(
+    results: Results, outcome: Endpoint, own: Sequence[Finding]
+) -> tuple[Line, Risks | None]:
+    row = next(row for row in own if row.outcome == outcome.name and row.is_headline)
+    scale = _scale(results.glossary, outcome, [row])
+    label = scale.name + " (a negative control)" * outcome.is_negative_control
+    line = _line(results, label, row, scale)
+    return line, _risks(results, row, line)
+
+
+def _subgroups(
+    results: Results, rows: Sequence[Finding], scale: Scale, total: int | None
+) -> list[Subgroups]:
+    found, hide, glossary = [], results.suppression, results.glossary
+    grouped = [row for row in rows if row.primary and row.group is not None and row.day is None]
+    for by, each in groupby(grouped, key=lambda row: str(row.by)):
+        groups = list(each)
+        sizes = [row.n_patients or 0 for row in groups]
+        is_counted = hide.shown_parts([*sizes, max((total or 0) - sum(sizes), 0)])
+        lines = [
+            replace(line, patients=line.patients if counted else None)
+            for row, counted in zip(groups, is_counted, strict=False)
+            if hide.is_enough(row.n_patients or 0)
+            for line in [_line(results, glossary.phrase(str(row.group)), row, scale)]
+        ]
+        name = "site" if by == "site_id" else glossary.phrase(by)
+        found += [Subgroups(name, lines, groups[0].interaction_p_value)] if lines else []
+    return found
+
+
+def _incidence(results: Results, rows: Sequence[Finding]) -> list[Incidence]:
+    """Leave out a day whose rise since the last one shown would be a few patients."""
+    days: list[Incidence] = []
+    final = next(row for row in rows if row.is_headline)
+    dated = [row for row in rows if row.primary and row.day is not None and row.group is None]
+    for row in sorted(dated, key=lambda row: row.day or 0):
+        risk = Scale("", "", 100).of(row.risk, row.risk_lower, row.risk_upper)
+        if risk is None or row.reference_risk is None:
+            continue
+        earlier = days[-1].reference / 100 if days else 0
+        rises = row.reference_risk - earlier, (final.reference_risk or 1) - row.reference_risk
+        if not results.suppression.is_small(
+            [round(r * (row.n_patients or 0)) for r in rises]
+        ).any():
+            days.append(Incidence(row.day or 0, risk, 100 * row.reference_risk))
+    return days
+
+
+def _cross_checks(results: Results, rows: Sequence[Finding], scale: Scale) -> list[Line]:
+    return [
+        Line(
+            row.analysis or ESTIMATORS.get(row.estimator, row.estimator),
+            scale.of(row.gain, row.gain_lower, row.gain_upper),
+            scale,
+            reason=row.reason.replace("`", ""),
+        )
+        for row in rows
+        if not row.primary and row.group is None and row.day is None
+        # The others are estimates from models, but this is the plain mean of a group of patients.
+        if row.estimator != "observed" or results.suppression.is_enough(row.ess or 0)
+    ]
+
+
+def _families(results: Results, comparisons: Sequence[Comparison]) -> list[Family]:
+    members: dict[tuple[str, str], dict[float, Comparison]] = {}
+    for each in comparisons:
+        if each.member:
+            key = each.member.family, each.member.variable
+            members.setdefault(key, {}).setdefault(each.member.value, each)
+    return [
+        Family(name, results.glossary.titled(variable), [found[value] for value in sorted(found)])
+        for (name, variable), found in members.items()
+    ]
+
+
+def _choices(results: Results) -> dict[int, list[Line]]:
+    choices: dict[int, list[Line]] = {}
+    for scored in results.evaluations:
+        outcome = _endpoints(results, scored)[0]
+        rows = [r for r in scored.rows if r.choice and r.outcome in (None, outcome.name)]
+        scale = _scale(results.glossary, outcome, rows)
+        for row in filter(lambda row: row.is_headline, rows):
+            line = _line(results, results.glossary.action(row.choice), row, scale)
+            choices.setdefault(row.cluster or 0, []).append(line)
+    return choices
+
+
+def _pooled(results: Results, table: Table) -> list[Comparison]:
+    summary, glossary = Pooled.of(table).summary, results.glossary
+    outcome, named = summary.protocol.outcomes[0], {c.name: c for c in summary.candidates}
+    rows = [
+        row
+        for row in PooledFinding.read(table.frame)
+        if row.outcome == outcome.name and row.group is None and row.day is None
+    ]
+    scale, comparisons = _scale(glossary, outcome, rows), []
+    for row in filter(lambda row: row.primary, rows):
+        candidate = named[row.policy]
+        title = f"{_title(glossary, candidate)}, pooled over hospitals"
+        own = [each for each in rows if each.policy == row.policy and each.hospital]
+        comparisons.append(
+            Comparison(
+                title=title,
+                kind=candidate.kind,
+                versus=_title(glossary, named[row.versus]) if row.versus else "usual care",
+                main=replace(_line(results, "All together", row, scale), is_main=True),
+                digest=candidate.digest,
+                rules=_rules(glossary, candidate),
+                hospitals=[_line(results, str(each.hospital), each, scale) for each in own],
+                heterogeneity=row.i_squared,
+                elsewhere=scale.of(row.gain, row.prediction_lower, row.prediction_upper),
+            )
+        )
+    return comparisons
