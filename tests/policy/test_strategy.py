@@ -114,5 +114,5 @@ def test_a_learned_strategy_recognises_the_patients_that_it_came_from(dosed):
     rules = strategy({"action": "none"}).rules
     text = Strategy(rules, learned=Learned.on(dosed, all_rows=False)).to_toml()
     learned = parse_strategy(tomllib.loads(text))
-    assert len(learned.adviser(dosed).trained_on) == 75
+    assert len(learned.adviser(dosed).trained_on) == (dosed.is_train.sum() // 4) < 100
     assert len(learned.adviser(dosed.train).trained_on) == 0  # another table
