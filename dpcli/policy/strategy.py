@@ -198,7 +198,9 @@ class Strategy:
                 if rule.action:
                     allowed[at] = np.isin(labels, [known_label(a, labels) for a in rule.action])
                 elif rule.give:
-                    allowed[at] = np.all([_gives(c, labels, cohort) for c in rule.give], axis=0)
+                    allowed[at] = np.all(
+                        [actions_meeting(c, labels, cohort) for c in rule.give], axis=0
+                    )
                     if not allowed[at].any():
                         raise InputError("it contradicts itself: no action meets all of `give`")
         return labels, allowed
@@ -299,7 +301,7 @@ def _spelt(text: str, labels: Sequence[str]) -> str:
         return text
 
 
-def _gives(condition: Condition, labels: Sequence[str], cohort: Cohort) -> Bools:
+def actions_meeting(condition: Condition, labels: Sequence[str], cohort: Cohort) -> Bools:
     """Mark the actions whose whole bin of the dose meets the condition."""
     if condition.name == "action":
         return condition.holds(pl.Series(labels, dtype=pl.String))
@@ -338,3 +340,6 @@ def _steps_waited(cohort: Cohort, applies: Bools, is_met: Bools) -> Ints:
     waited = np.zeros(len(cohort), np.int32)
     waited[rows] = rows - np.maximum.accumulate(starts)
     return waited
+
+
+_gives = actions_meeting
