@@ -29,6 +29,10 @@ class Prepared(Record):
     doses: Doses | None = None
     mortality: bool | None = None  # whether the reward is nothing but -1 for death and else +1
 
+    @property
+    def step_hours(self) -> float | None:
+        return self.recipe.step_hours
+
     def follow(self, source: pl.DataFrame, settings: PrepareSettings | None = None) -> pl.DataFrame:
         """Return what `prepare --like` makes of these rows, without its messages."""
         return building.follow(source, self.recipe, settings or PrepareSettings()).frame

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpcli.cohort.codebook import CHARTING, Codebook, RecipeOutline
 from dpcli.cohort.identifiers import is_identifier
-from dpcli.cohort.leaks import final_outcomes, gives_away_outcome, refuse_leaks
+from dpcli.cohort.leaks import final_outcomes, gives_away_outcome, names_an_ending, refuse_leaks
 from dpcli.cohort.ranges import Range
 from dpcli.cohort.selection import is_vouched_for, is_wanted, matches, require_matches
 from dpcli.cohort.transitions import Cohort
@@ -84,7 +84,7 @@ def refuse_rescaled(names: Sequence[str]) -> None:
     if names:
         raise InputError(
             f"nearly all values of {quoted(names)} are on another scale than in the training "
-            "data; convert them to the same unit"
+            "data; convert them to the same unit or coding"
         )
 
 
@@ -121,10 +121,11 @@ def choose_features(cohort: Cohort, settings: FeatureSettings) -> Features:
         )
     cohort.require_features(names)
     names.sort(key=name_key)
+    train = cohort.train
     kinds = {name: cohort.codebook.describe(name).kind for name in names}
     return Features(
         names,
-        ranges={name: Range.fit(_values(cohort.train, name)) for name in names},
+        ranges={name: Range.fit(_values(train, name), train.trajectories) for name in names},
         previous=[name for name in names if kinds[name] == "previous"],
         totals=[name for name in names if kinds[name] in ("total", "recent")],
     )
@@ -166,6 +167,8 @@ def _raw_features(cohort: Cohort, settings: FeatureSettings) -> list[str]:
         names.append(name)
         if not matches(name, settings.keep) and gives_away_outcome(column, trajectories, outcomes):
             leaks[name] = "gives away the outcome"
+        elif not matches(name, settings.keep) and names_an_ending(column, trajectories):
+            leaks[name] = "seems to say how the stay ended"
     refuse_leaks(leaks)
     if identifiers:
         note(f"Left out as identifiers (--keep uses one): {quoted(identifiers)}")

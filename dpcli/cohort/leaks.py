@@ -1,11 +1,13 @@
 """Finding columns that hold what a clinician could not have known when choosing the action."""
 
+import re
 import shlex
 from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
+from dpcli.cohort.identifiers import MOST_EXCEPTIONS, is_baseline, name_words
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.cohort.transitions import Cohort
 from dpcli.io.columns import as_text
@@ -15,6 +17,17 @@ from dpcli.runtime.errors import InputError
 MIN_PATIENTS = 20
 MAX_LEVELS = 50
 UNKNOWN = -1
+DEATH_WORDS = ("dead", "died", "death", "deceased", "expired")
+ENDING_NAME = re.compile(
+    rf"(?:^|_)(?:{'|'.join(DEATH_WORDS)}|expire|mortality|survived|survivor|survival|alive"
+    r"|drop_?out|dropped_out|censored|lost_to_follow_?up|los|length_of_stay)(?:_|\d|$)"
+    r"|discharge_?(?:location|status|disposition|destination)"
+)
+# Predicted mortality, dead space and a parent's death are known beforehand.
+KNOWN_BEFORE = re.compile(
+    r"pred|risk|score|prob|expected|prior|prev|before|pre_|history|hx|family|parent|father|mother"
+    r"|spouse|donor|space|tidal|volume|co2"
+)
 
 
 def final_outcomes(cohort: Cohort) -> Ints:
@@ -36,13 +49,37 @@ def gives_away_outcome(column: pl.Series, trajectories: Trajectories, outcomes: 
     It may do so with one of its values (`died_in_icu`, a discharge destination). Any column may
     do so by being filled in from the first row in some stays and never in others (days to death).
     """
-    if outcomes.max() < 1:
+    return any(
+        _gives_away(column, trajectories, ending)
+        for ending in (outcomes, (outcomes == UNKNOWN).astype(np.int64))
+        if ending.max() >= 1
+    )
+
+
+def names_an_ending(column: pl.Series, trajectories: Trajectories) -> bool:
+    """Say whether a column is fixed for the stay, and its name or a level says how that ended.
+
+    This needs no outcome to compare with, and so holds with any reward and in any small table.
+    """
+    name, levels = name_words(column.name), column.drop_nulls().unique()
+    if KNOWN_BEFORE.search(name) or (len(levels) < 2 and not column.has_nulls()):
         return False
+    is_named = ENDING_NAME.search(name) is not None
+    if column.dtype == pl.String:
+        is_named |= levels.str.contains(rf"(?i)^(?:{'|'.join(DEATH_WORDS)})\b").any()
+    if not is_named:
+        return False
+    only_at_end = column.filter(~trajectories.is_last).drop_nulls().n_unique() <= 1
+    return only_at_end or is_baseline(column, trajectories)
+
+
+def _gives_away(column: pl.Series, trajectories: Trajectories, outcomes: Ints) -> bool:
     present = column.is_not_null().to_numpy()
     patient, known = trajectories.patient[trajectories.is_first], outcomes != UNKNOWN
     filled = np.bincount(trajectories.trajectory, present) > 0
     # A value that appears partway through a stay is a measurement, and may come in good time.
-    if np.array_equal(filled, present[trajectories.is_first]) and any(
+    n_late = (filled & ~present[trajectories.is_first]).sum()
+    if n_late <= MOST_EXCEPTIONS * filled.sum() and any(
         _tells(side[known], outcomes[known], patient[known], one_of_many=False)
         for side in (filled, ~filled)
     ):
@@ -50,7 +87,8 @@ def gives_away_outcome(column: pl.Series, trajectories: Trajectories, outcomes: 
     stay = trajectories.trajectory[present]
     starts = np.diff(stay, prepend=-1) != 0
     values = column.drop_nulls()
-    if np.any(values.ne_missing(values.shift()).to_numpy() & ~starts):
+    changes = values.ne_missing(values.shift()).to_numpy() & ~starts
+    if np.count_nonzero(np.bincount(stay[changes])) > max(MOST_EXCEPTIONS * filled.sum(), 1):
         return False
     level = np.full(len(outcomes), UNKNOWN)
     level[stay[starts]] = _codes(values.filter(starts))
@@ -81,16 +119,23 @@ def gives_away_length(values: Floats, trajectories: Trajectories) -> bool:
 
 
 def _tells(marked: Bools, outcome: Ints, patient: Ints, *, one_of_many: bool) -> bool:
-    """Say whether 90% of 20 or more marked patients share an outcome that most others lack."""
-    if marked.all() or len(np.unique(patient[marked])) < MIN_PATIENTS:
+    """Say whether 90% of 20 or more marked patients share an outcome that most others lack.
+
+    Fewer patients must all share it, be nearly all who have it, and be too many for chance.
+    """
+    if marked.all() or not marked.any():
         return False
     shared = outcome == np.bincount(outcome[marked]).argmax()
+    if (n_marked := len(np.unique(patient[marked]))) < MIN_PATIENTS:
+        is_chance = shared.mean() ** n_marked > 1e-5
+        return bool(shared[marked].all() and marked[shared].mean() >= 0.8 and not is_chance)
     if shared[marked].mean() < 0.9 or shared[~marked].mean() >= 0.5:
         return False
     if one_of_many:  # among many diagnoses some are grave, but none takes in most of the deaths
         return bool(shared.mean() <= 0.5 and marked[shared].mean() >= 0.5)
     # Most patients survive, so most without a rare grave diagnosis do: that gives nothing away.
-    return bool(shared.mean() <= 0.5 or ((~marked).sum() >= 5 and marked[~shared].mean() <= 0.5))
+    is_rest_apart = (~marked).sum() >= 5 and shared[~marked].mean() < 0.2
+    return bool(shared.mean() <= 0.5 or (is_rest_apart and marked[~shared].mean() <= 0.5))
 
 
 def restates_dose(

@@ -94,6 +94,11 @@ class Trajectories:
         """Give each row a fold, keeping each patient's rows together."""
         return (rng.permutation(self.n_patients) % n_folds)[self.patient]
 
+    def count_patients(self, rows: Bools) -> int:
+        """Count the patients who have any of the marked rows."""
+        has_any = np.logical_or.reduceat(rows, np.flatnonzero(self.is_first))
+        return len(np.unique(self.patient[self.is_first][has_any]))
+
     def following(self, values: Values) -> Values:
         """Return each row's successor's value (or row of values), and 0 on last rows."""
         shifted: Any = np.roll(values, -1, axis=0)

@@ -131,7 +131,8 @@ class Cohort:
             raise InputError("column 'action' is missing in every row")
         if "reward" in names:
             trajectories = self.trajectories
-            if not trajectories.is_observed[trajectories.is_last].any():
+            has_ending = trajectories.is_observed[trajectories.is_last].any()
+            if not (has_ending or trajectories.reward.any()):
                 raise InputError(
                     "column 'reward' is missing on the last row of every trajectory, so no "
                     "outcome is known"

@@ -15,6 +15,7 @@ FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(
 )
 # A result beyond an assay's range, such as "<0.01", is read as the limit.
 DECORATION = r"^(?:[<>]=?|[≤≥~])\s*|\s*%$"
+WIDE_DIGITS = [chr(ord(plain) + 0xFEE0) for plain in "0123456789.-"]
 
 
 def per_distinct(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
@@ -42,6 +43,8 @@ def parse_numbers(text: pl.Series) -> pl.Series:
 
     def parse_distinct(cells: pl.Series) -> pl.Series:
         cells = cells.str.strip_chars(PADDING).str.to_lowercase().str.replace("−", "-")
+        # Only full-width digits: normalising everything would read 10³ as 103.
+        cells = cells.str.replace_many(WIDE_DIGITS, list("0123456789.-"))
         numbers = cells.str.replace_all(DECORATION, "").cast(pl.Float64, strict=False)
         flags = cells.replace_strict(FLAGS, default=None, return_dtype=pl.Float64)
         return numbers.zip_with(numbers.is_not_null(), flags)

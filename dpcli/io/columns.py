@@ -109,10 +109,13 @@ def require_plain_names(names: Iterable[str]) -> None:
 
 
 def require_complete(column: pl.Series) -> None:
-    if n_missing := (column.fill_nan(None) if column.dtype.is_float() else column).null_count():
+    missing = (column.fill_nan(None) if column.dtype.is_float() else column).is_null().arg_true()
+    if len(missing):
+        is_edge = missing.is_in([0, len(column) - 1]).all()
+        hint = " (a row of units or totals?)" if is_edge and len(column) > 2 else ""
         raise InputError(
-            f"column {column.name!r} is missing in {n_missing} of {len(column)} rows; "
-            "fill in or remove those rows"
+            f"column {column.name!r} is missing in {len(missing)} of {len(column)} rows, first in "
+            f"row {missing[0] + 1}{hint}; fill in or remove those rows"
         )
 
 

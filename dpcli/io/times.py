@@ -19,6 +19,8 @@ _CLOCKS = (
     " %I:%M %p",
 )
 _SHORT_YEAR = r"^\d{1,2}(?:[-/.]\d{1,2}[-/.]|[- ]?[A-Za-z]+[- ]?)\d\d\b"
+# As 26:30, or as pandas and Python write it: 1 days 02:30:00.
+_DURATION = r"^(?:(-?\d+) days?,?)? ?\+?(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?$"
 _YEAR_FIRST = ("%Y-%m-%d",)
 _NAMED_MONTH = ("%d-%B-%Y", "%d %B %Y", "%B %d %Y", "%d%B%Y")
 
@@ -41,12 +43,47 @@ def as_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
     return per_distinct(text, lambda cells: _parse(cells, date_order))
 
 
+def past_midnight(times: pl.Series, stays: pl.Series) -> pl.Series:
+    """Count on from the first day where times of day, in the file's order, pass midnight.
+
+    Refuse clock times that may pass it, if the file's order does not say where.
+    """
+    is_clock = times.dtype in (pl.Time, pl.Duration)
+    if not (is_clock or times.dtype.is_integer()):
+        return times
+    elapsed = times.cast(pl.Duration("us")) if is_clock else times
+    value, day = elapsed.cast(pl.Int64), 86_400_000_000 if is_clock else 24
+    if not value.is_between(0, day, closed="left").all():
+        return times
+    frame, time = pl.DataFrame({"stay": stays, "time": value}), pl.col("time")
+    change = frame.select(time.diff().over("stay")).to_series()
+    onward, is_back = change % day, change < 0
+    if is_back.any():
+        # Whole numbers may be anything, so they are hours of the day only if they plainly wrap.
+        is_plain = (onward.filter(is_back) == onward.drop_nulls().mode().min()).all()
+        if (is_clock or is_plain) and (onward <= (day // 2 if is_clock else day // 3)).all():
+            days = frame.select((time.diff() < 0).fill_null(False).cum_sum().over("stay"))
+            return (value + day * days.to_series().cast(pl.Int64)).cast(
+                elapsed.dtype if is_clock else pl.Int64
+            )
+    if is_clock:
+        spans = frame.group_by("stay").agg(
+            start=time.min(),
+            wraps=time.sort().diff().max() > day - (time.max() - time.min()),
+        )
+        if spans["start"].max() and (n_unclear := spans["wraps"].sum()):
+            raise InputError(
+                f"the clock times in column {times.name!r} seem to pass midnight in {n_unclear} "
+                "trajectories, whose rows are not in order of time; add the date"
+            )
+    return times
+
+
 def _parse(cells: pl.Series, date_order: str | None) -> pl.Series:
-    if cells.str.contains(r"^\d+:[0-5]\d(?::[0-5]\d)?$").all():  # elapsed time may pass 24:00
-        parts = cells.str.split(":").cast(pl.List(pl.Int64)).list
-        seconds = 3600 * parts.get(0) + 60 * parts.get(1)
-        seconds += parts.get(2, null_on_oob=True).fill_null(0)
-        return (seconds * 1_000_000).cast(pl.Duration("us"))
+    if cells.str.contains(_DURATION).all():  # elapsed time may pass 24:00
+        parts = cells.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64)
+        seconds = parts.fill_null(0).to_numpy() @ (86_400, 3600, 60, 1)
+        return pl.Series(cells.name, (seconds * 1e6).round()).cast(pl.Int64).cast(pl.Duration("us"))
     readings = [_parse_dates(cells, formats) for formats in _date_formats(cells, date_order)]
     complete = [reading for reading in readings if not reading.has_nulls()]
     if not complete:
@@ -67,11 +104,13 @@ def _date_formats(cells: pl.Series, date_order: str | None) -> list[tuple[str, .
     """Return the rival ways to read these dates, each as the formats that it allows."""
     if cells.str.contains(r"^\d{4}[-/.]").any():
         return [_YEAR_FIRST]
-    # %Y would read "24" as the year 24.
-    year = "%y" if cells.str.contains(_SHORT_YEAR).all() else "%Y"
+    years = ("%y", "%Y") if cells.str.contains(_SHORT_YEAR).any() else ("%Y",)
     if not cells.str.contains(r"^\d{1,2}[-/.]\d").any():
-        return [tuple(date.replace("%Y", year) for date in _NAMED_MONTH)]
-    orders = {"dmy": (f"%d-%m-{year}",), "mdy": (f"%m-%d-{year}",)}
+        return [tuple(date.replace("%Y", year) for year in years for date in _NAMED_MONTH)]
+    orders = {
+        order: tuple(start + year for year in years)
+        for order, start in (("dmy", "%d-%m-"), ("mdy", "%m-%d-"))
+    }
     if date_order == "ymd" or cells.str.contains(r"^\d\d[-/]\d\d[-/]\d\d\b").all():
         orders["ymd"] = ("%y-%m-%d",)
     return [formats for order, formats in orders.items() if date_order in (None, order)]
@@ -92,5 +131,7 @@ def _parse_dates(cells: pl.Series, dates: tuple[str, ...]) -> pl.Series:
     for layout in (date + clock for date in dates for clock in _CLOCKS):
         if parsed.has_nulls():
             attempt = cells.str.to_datetime(layout, time_unit="us", strict=False)
-            parsed = parsed.zip_with(parsed.is_not_null(), attempt.dt.replace_time_zone(None))
+            attempt = attempt.dt.replace_time_zone(None)
+            is_read = attempt.dt.year().fill_null(0) >= 1000  # %Y would read "24" as the year 24
+            parsed = attempt.zip_with(is_read & parsed.is_null(), parsed)
     return parsed

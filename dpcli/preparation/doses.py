@@ -10,9 +10,12 @@ import numpy as np
 import polars as pl
 
 from dpcli.cohort.codebook import Doses
-from dpcli.cohort.ranges import Range
+from dpcli.cohort.ranges import MIN_TRAJECTORIES, Range
+from dpcli.cohort.selection import matches
+from dpcli.cohort.trajectories import Trajectories
 from dpcli.io.cells import as_numbers, parse_numbers, tidy, unread_cells
 from dpcli.io.columns import MAX_ACTIONS, as_text, find_name, is_numeric, require_at_most
+from dpcli.io.containers import MIN_PATIENTS
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.settings import PrepareSettings
 from dpcli.runtime.arrays import Floats, Ints
@@ -20,6 +23,9 @@ from dpcli.runtime.errors import InputError
 
 NO_TREATMENT = "none"
 UNKNOWN_BIN = -1
+UNKNOWN_AMOUNT = -1  # for a source column in which an empty cell may mean no dose
+# Between neighbouring sites' or stays' usual doses, no difference in practice leaves such a gap.
+UNIT_GAP = 10
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,8 @@ def read_amounts(column: pl.Series, missing_dose: str | None) -> Floats:
         unread = unread_cells(text, column)
         if len(unread) > column.count() or unread.str.contains(r"\d").any():
             raise InputError(
-                f"column {column.name!r} is not a number in {len(unread)} rows; give plain "
-                "amounts to --dose, or labels to --action"
+                f"column {column.name!r} is not a number in {len(unread)} rows, which have text "
+                "such as a unit; give plain amounts to --dose, or labels to --action"
             )
         is_empty = text.is_null()
     else:
@@ -67,8 +73,8 @@ def read_amounts(column: pl.Series, missing_dose: str | None) -> Floats:
 
 def require_clear_blanks(extract: Extract, settings: PrepareSettings) -> None:
     for name in settings.dose if settings.missing_dose is None else []:
-        amounts = read_amounts(extract.column(name), None)
-        if (n_missing := np.isnan(amounts).sum()) and not (amounts == 0).any():
+        amounts, filled = (read_amounts(extract.column(name), blank) for blank in (None, "none"))
+        if (n_missing := (filled == 0).sum()) and not (amounts == 0).any():
             raise InputError(
                 f"column {name!r} is empty in {n_missing} of {len(amounts)} rows and never zero, "
                 "so empty could mean no dose or an unknown one; say which with "
@@ -76,13 +82,58 @@ def require_clear_blanks(extract: Extract, settings: PrepareSettings) -> None:
             )
 
 
+def refuse_mixed_units(extract: Extract, settings: PrepareSettings) -> None:
+    """Refuse a dose that some sites, or some stays, plainly record in another unit."""
+    trajectories = extract.trajectories
+    for name in (name for name in settings.dose if not matches(name, settings.keep)):
+        amounts = read_amounts(extract.column(name), settings.missing_dose)
+        given = amounts > 0
+        columns = {"stay": trajectories.trajectory, "site": trajectories.site, "size": amounts}
+        stays = (
+            pl.DataFrame(columns)
+            .filter(given)
+            .group_by("stay")
+            .agg(pl.col("site").first(), pl.col("size").log().median())
+        )
+        sites = stays.group_by("site").agg(pl.col("size").median(), pl.len()).sort("size")
+        sites = sites.filter(pl.col("len") >= MIN_TRAJECTORIES)
+        gaps = np.diff(sites["size"].to_numpy())
+        where, factor = "stays", _factor_between_groups(np.sort(stays["size"].to_numpy()))
+        if len(gaps) and gaps.max() > math.log(UNIT_GAP):
+            where, factor = "sites", math.exp(gaps.max())
+        if factor > UNIT_GAP:
+            about = float(f"{factor:.1g}")
+            raise InputError(
+                f"the doses in {name!r} are about {about:,.0f} times larger in some {where} "
+                "than in the rest, as if in another unit; convert them, make them "
+                f"unknown with --plausible, or if they are right, use --keep {name}"
+            )
+
+
+def _factor_between_groups(sizes: Floats) -> float:
+    """Split sorted logarithms in two by Otsu's method. Return 1 unless the groups stand apart."""
+    n_low = np.arange(MIN_TRAJECTORIES, len(sizes) - MIN_TRAJECTORIES + 1)
+    if not len(n_low):
+        return 1.0
+    n_high, below = len(sizes) - n_low, sizes.cumsum()[n_low - 1]
+    apart = (sizes.sum() - below) / n_high - below / n_low
+    best = np.argmax(n_low * n_high * apart**2)
+    low, high = np.split(sizes, [n_low[best]])
+    # The halves of one bell curve are 2.7 of their standard deviations apart.
+    is_apart = apart[best] > max(4.5 * low.std(), 4.5 * high.std(), math.log(2 * UNIT_GAP))
+    return math.exp(apart[best]) if is_apart else 1.0
+
+
 def fit_doses(train: Extract, settings: PrepareSettings) -> list[Dose]:
     given_edges = dict(_parse_edges(text, settings.dose) for text in settings.edges)
-    doses = []
+    doses, trajectories = [], train.trajectories
     for name in settings.dose:
         amounts = read_amounts(train.column(name), settings.missing_dose)
-        edges = given_edges.get(name, quantile_edges(amounts[amounts > 0], settings.bins))
-        doses.append(Dose(name, edges, Range.fit(amounts), bool(np.isnan(amounts).any())))
+        if (edges := given_edges.get(name)) is None:
+            usual = amounts[(amounts > 0) & trajectories.is_representative]
+            edges = _shared_edges(quantile_edges(usual, settings.bins), amounts, trajectories)
+        has_unknowns = bool(np.isnan(amounts).any())
+        doses.append(Dose(name, edges, Range.fit(amounts, trajectories), has_unknowns))
     n_actions = math.prod(len(dose.edges) + 2 for dose in doses)
     require_at_most(MAX_ACTIONS, n_actions, "combinations of doses", "use fewer --bins or --dose")
     return doses
@@ -106,6 +157,20 @@ def quantile_edges(given: Floats, n_bins: int) -> list[float]:
         np.searchsorted(distinct, edges.astype(np.float32), side="right"), return_index=True
     )
     return edges[first[(n_below > 0) & (n_below < len(distinct))]].tolist()
+
+
+def _shared_edges(edges: list[float], amounts: Floats, trajectories: Trajectories) -> list[float]:
+    """Merge the bins that too few patients had, since a label would give away their doses."""
+    if trajectories.n_patients < MIN_PATIENTS:
+        return edges
+    kept: list[float] = []
+    amounts = amounts.astype(np.float32)
+    for edge in edges:
+        is_above = amounts > np.float32(edge)
+        sides = (is_above, (amounts > np.float32(kept[-1] if kept else 0)) & ~is_above)
+        if min(map(trajectories.count_patients, sides)) >= MIN_PATIENTS:
+            kept.append(edge)
+    return kept
 
 
 def dose_levels(doses: Sequence[Dose]) -> dict[str, list[int]]:

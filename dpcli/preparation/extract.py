@@ -13,9 +13,10 @@ from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io.cells import per_distinct, tidy, tidy_labels
 from dpcli.io.columns import SITE, as_text, find_name, id_codes, require_complete
 from dpcli.io.containers import Table
-from dpcli.io.times import as_times
+from dpcli.io.times import as_times, past_midnight
+from dpcli.preparation.ledger import Ledger
 from dpcli.preparation.settings import PrepareSettings
-from dpcli.runtime.arrays import Bools, Ints
+from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.errors import InputError
 
 
@@ -24,7 +25,7 @@ class Extract:
     """The source's rows by trajectory and time, beside the reserved columns built so far."""
 
     source: pl.DataFrame
-    rows: pl.Series  # where each row is in the source; null for a step yet to come
+    rows: pl.Series  # where each row is in the source; null for a step that it lacks
     roles: pl.DataFrame
     trajectory: Ints
 
@@ -49,17 +50,30 @@ class Extract:
         return Extract(self.source, self.rows, self.roles.with_columns(columns), self.trajectory)
 
     def subset(self, keep: Bools) -> "Extract":
-        _, trajectory = np.unique(self.trajectory[keep], return_inverse=True)
+        if keep.all():
+            return self
+        trajectory = np.cumsum(np.diff(self.trajectory[keep], prepend=-1) != 0) - 1
         return Extract(self.source, self.rows.filter(keep), self.roles.filter(keep), trajectory)
 
-    def with_next_step(self, spacing: float) -> "Extract":
-        """Add an empty row to each trajectory, `spacing` (seconds, for times) after its last."""
-        position = np.repeat(np.arange(len(self)), 1 + self.trajectories.is_last)
-        is_new = pl.Series(np.diff(position, prepend=-1) == 0)
-        roles = self.roles[position]
-        step = _later(roles["step"], spacing).zip_with(is_new, roles["step"])
+    @cached_property
+    def train(self) -> "Extract":
+        if not self.cohort.is_train.any():
+            raise InputError("no patient is on the training side of the split; lower --test-share")
+        return self.subset(self.cohort.is_train)
+
+    def with_empty_rows(self, n_after: Ints, spacing: float) -> "Extract":
+        """Add that many rows after each, `spacing` apart (in seconds, for dates and times)."""
+        position = np.repeat(np.arange(len(self)), 1 + n_after)
+        n_later = np.arange(len(position)) - np.searchsorted(position, position)
+        is_new, roles = pl.Series(n_later > 0), self.roles[position]
+        roles = roles.with_columns(
+            time_after(roles["step"], n_later * spacing),
+            roles["terminal"] & pl.Series(n_later == n_after[position]),
+        )
+        if "reward" in roles:
+            roles = roles.with_columns(roles["reward"].set(is_new, 0.0))
         rows = self.rows.gather(position).set(is_new, None)
-        return Extract(self.source, rows, roles.with_columns(step), self.trajectory[position])
+        return Extract(self.source, rows, roles, self.trajectory[position])
 
     def latest_start(self) -> float | None:
         """Return the largest first step, where steps count from the start of each stay."""
@@ -67,13 +81,6 @@ class Extract:
         if not starts.dtype.is_numeric() or (starts == starts.mode()[0]).sum() <= len(starts) / 2:
             return None
         return float(starts.sort()[-1])
-
-    def usual_spacing(self) -> float:
-        """Return the commonest gap between steps: in seconds, for dates and times."""
-        step = self.roles["step"]
-        gaps = step.diff().filter(~self.trajectories.is_first)
-        gaps = gaps.dt.total_microseconds() / 1e6 if step.dtype.is_temporal() else gaps
-        return float(gaps.mode().sort()[0]) if len(gaps) else 1.0
 
 
 def require_column(name: str, source: pl.DataFrame) -> str:
@@ -85,7 +92,7 @@ def require_column(name: str, source: pl.DataFrame) -> str:
     raise InputError(f"the table has no column {name!r}{hint}")
 
 
-def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
+def arrange(source: pl.DataFrame, settings: PrepareSettings, ledger: Ledger) -> Extract:
     """Sort the rows, drop exact repeats, and give every patient a side of the split."""
     assert settings.id is not None
     unsorted = _identify(source, settings)
@@ -95,6 +102,7 @@ def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
     rows = keys.select(pl.arg_sort_by(keys.columns, maintain_order=True)).to_series()
     extract = Extract(source, rows, unsorted[rows], text[rows].rle_id().cast(pl.Int64).to_numpy())
     extract = _without_repeats(extract, settings)
+    ledger.dropped_rows |= {"repeated": len(source) - len(extract), "beyond_max_steps": 0}
     if settings.patient:
         patient = id_codes(extract.roles["patient_id"])
         if n_changes := np.sum((np.diff(patient) != 0) & (np.diff(extract.trajectory) == 0)):
@@ -102,8 +110,6 @@ def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
                 f"column {settings.patient!r} changes within one {settings.id!r} in {n_changes} "
                 "rows; --id must name a stay that belongs to one patient"
             )
-    if settings.site:
-        extract = extract.with_roles(tidy_labels(extract.column(settings.site)).alias(SITE))
     if "split" not in extract:
         patients = extract.roles["patient_id" if settings.patient else "trajectory_id"]
         return extract.with_roles(split_sides(patients, settings.test_share, settings.seed))
@@ -111,6 +117,18 @@ def arrange(source: pl.DataFrame, settings: PrepareSettings) -> Extract:
     extract = extract.with_roles(side)
     read_cohort(extract.cohort.table)  # the user's own split must not divide a patient
     return extract
+
+
+def with_site(extract: Extract, name: str | None) -> Extract:
+    """A site that is given on one row of a stay, or on some, holds until another is."""
+    if name is None:
+        return extract
+    site = tidy_labels(extract.column(name))
+    if site.has_nulls():
+        site = pl.DataFrame({"stay": extract.trajectory, "site": site}).select(
+            pl.col("site").forward_fill().backward_fill().over("stay")
+        )["site"]
+    return extract.with_roles(site.alias(SITE))
 
 
 def split_sides(patients: pl.Series, test_share: float, seed: int) -> pl.Series:
@@ -139,7 +157,7 @@ def _identify(source: pl.DataFrame, settings: PrepareSettings) -> pl.DataFrame:
     frame = pl.DataFrame(roles)
     if settings.time is None:
         return frame.with_columns(step=pl.int_range(pl.len()).over("trajectory_id"))
-    return frame
+    return frame.with_columns(step=past_midnight(roles["step"], roles["trajectory_id"]))
 
 
 def _without_repeats(extract: Extract, settings: PrepareSettings) -> Extract:
@@ -158,14 +176,14 @@ def _without_repeats(extract: Extract, settings: PrepareSettings) -> Extract:
     return extract.subset(~repeats)
 
 
-def _later(step: pl.Series, spacing: float) -> pl.Series:
-    if step.dtype.is_float():
-        return step + spacing
-    if step.dtype.is_integer():
-        return step.cast(pl.Int64) + max(round(spacing), 1)
-    if step.dtype == pl.Time:
-        last_of_day = 86_400 * 10**9 - 1
-        return (step.to_physical() + round(spacing * 1e9)).clip(0, last_of_day).cast(pl.Time)
-    seconds = max(spacing, 86_400) if step.dtype == pl.Date else spacing
-    later = pl.lit(step) + pl.duration(microseconds=round(seconds * 1e6))
-    return pl.select(later.cast(step.dtype)).to_series()
+def time_after(time: pl.Series, by: Floats) -> pl.Series:
+    """Move each time on, by seconds for dates and times, keeping its type where that can be."""
+    if time.dtype.is_numeric():
+        is_whole = time.dtype.is_integer() and np.allclose(by, by.round(), rtol=0)
+        return time.cast(pl.Int64) + by.round().astype(np.int64) if is_whole else time + by
+    delay = pl.Series((by * 1e6).round().astype(np.int64)).cast(pl.Duration("us"))
+    if time.dtype == pl.Time:
+        return time.cast(pl.Duration("us")) + delay
+    if time.dtype == pl.Date and (by % 86_400).any():
+        time = time.cast(pl.Datetime("us"))
+    return (time + delay).cast(time.dtype)

@@ -1,22 +1,23 @@
 """What each source column holds, numbers or categories, and how to read it again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from dpcli.cohort.identifiers import is_constant_within
-from dpcli.cohort.ranges import Range
+from dpcli.cohort.identifiers import is_baseline
+from dpcli.cohort.ranges import MANY_PATIENTS, Range
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.io.cells import as_numbers, parse_numbers, per_distinct, tidy, unread_cells
 from dpcli.io.columns import as_text, is_numeric
+from dpcli.io.containers import MIN_PATIENTS
 from dpcli.io.times import DATE_LIKE
-from dpcli.runtime.arrays import Floats
+from dpcli.preparation.timeline import carried_forward, steps_since
+from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 
 FEW_LEVELS, MAX_LEVELS = 12, 20
-# A level becomes a column name, so in a column of free text it must not point to a few people.
-MIN_PATIENTS_FEW_LEVELS, MIN_PATIENTS_MANY_LEVELS = 2, 11
+ROUTINE_SHARE = 0.5  # of the rows: what is charted this often is missed when it stops
 WITH_UNIT = r"^[-+]?[\d.,]+\s*(?:/\s*\d+|[A-Za-zµ°][A-Za-z/]*)$"
 
 
@@ -25,13 +26,15 @@ class Reading:
     """One source column, as the training rows showed it."""
 
     name: str
-    is_static: bool  # the same all through each stay, so known before its first action
+    is_static: bool  # fixed for the stay, so known before its first action
     first_row_share: float  # how often a trajectory starts with a value
     has_gaps: bool
     median: float | None = None  # for numbers
     range: Range | None = None
     levels: list[str] | None = None  # for categories
     has_rare_levels: bool = False
+    patience: int | None = None  # if routine: the most steps that it goes without a new value
+    onset: list[float] | None = None  # the quartiles of each stay's first value
 
     def values(self, column: pl.Series) -> Floats:
         """Return numbers, or indices into `levels` (one past them for any other); NaN if empty."""
@@ -82,20 +85,52 @@ def kind_of(column: pl.Series) -> str:
 
 
 def fit_reading(column: pl.Series, trajectories: Trajectories) -> Reading | None:
-    """Fit on a tidy training column of floats or text. Return None if it offers nothing."""
-    if not column.count():
-        return None
-    compared = per_distinct(column, _level_keys) if column.dtype == pl.String else column
-    is_static = is_constant_within(compared, trajectories)
-    first_row_share = column.filter(trajectories.is_first).count() / int(
-        trajectories.is_first.sum()
+    """Fit on a tidy training column of floats or text. Return None if no level is common."""
+    is_text, present = column.dtype == pl.String, column.is_not_null().to_numpy()
+    compared = per_distinct(column, _level_keys).alias(column.name) if is_text else column
+    is_static = is_baseline(compared, trajectories)
+    at_start = present[trajectories.is_first]
+    reading = Reading(
+        column.name,
+        is_static,
+        first_row_share=float(at_start.mean()),
+        has_gaps=not (at_start if is_static else present).all(),
+        patience=None if is_static else _patience(present, trajectories),
     )
-    seen = (column.name, is_static, first_row_share, column.has_nulls())
-    if column.dtype != pl.String:
-        values = column.to_numpy()
-        return Reading(*seen, median=float(np.nanmedian(values)), range=Range.fit(values))
-    levels, n_levels = _common_levels(column, trajectories)
-    return Reading(*seen, levels=levels, has_rare_levels=n_levels > len(levels)) if levels else None
+    if is_text:
+        levels, n_levels = _common_levels(column, trajectories)
+        return (
+            replace(reading, levels=levels, has_rare_levels=n_levels > len(levels))
+            if levels
+            else None
+        )
+    values = column.to_numpy()
+    values = carried_forward(values, trajectories) if is_static else values
+    usual = values[~np.isnan(values) & trajectories.is_representative]
+    onset = first_values(values, trajectories)
+    has_many = trajectories.count_patients(present) >= MANY_PATIENTS
+    return replace(
+        reading,
+        median=float(np.median(usual if len(usual) else onset)),
+        range=Range.fit(values, trajectories),
+        onset=[float(f"{q:.3g}") for q in np.quantile(onset, [0.25, 0.5, 0.75])]
+        if has_many
+        else None,
+    )
+
+
+def first_values(values: Floats, trajectories: Trajectories) -> Floats:
+    """Return the first measurement of each trajectory that has any."""
+    rows = np.flatnonzero(~np.isnan(values))
+    return values[rows[np.diff(trajectories.trajectory[rows], prepend=-1) != 0]]
+
+
+def _patience(present: Bools, trajectories: Trajectories) -> int | None:
+    usual = trajectories.is_representative
+    if present[usual].mean() < ROUTINE_SHARE:
+        return None
+    waits = steps_since(present, trajectories)[usual]
+    return int(np.quantile(waits[waits >= 0], 0.999, method="higher")) + 1
 
 
 def _common_levels(text: pl.Series, trajectories: Trajectories) -> tuple[list[str], int]:
@@ -106,7 +141,8 @@ def _common_levels(text: pl.Series, trajectories: Trajectories) -> tuple[list[st
         .agg(pl.col("level").min(), pl.col("patient").n_unique())
         .sort("patient", "key", descending=[True, False])
     )
-    least = MIN_PATIENTS_FEW_LEVELS if len(counts) <= FEW_LEVELS else MIN_PATIENTS_MANY_LEVELS
+    # A level becomes a column's name in every result. A tiny cohort's results are all protected.
+    least = MIN_PATIENTS if trajectories.n_patients >= MIN_PATIENTS else 2
     common = counts.filter(pl.col("patient") >= least).head(MAX_LEVELS)
     return common.sort("key")["level"].to_list(), len(counts)
 

@@ -5,19 +5,26 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from dpcli.cohort.codebook import EVER_MEASURED_SUFFIX, PREVIOUS_ACTION
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.io.columns import MEASURED_SUFFIX, as_text
 from dpcli.preparation.doses import Dose
 from dpcli.preparation.readings import Reading
+from dpcli.preparation.settings import PrepareSettings
 from dpcli.preparation.timeline import carried_forward, earlier, total_so_far
 from dpcli.runtime.arrays import Floats
 
 
-def as_known(reading: Reading, values: Floats, trajectories: Trajectories, lag: int) -> Floats:
+def as_known(
+    values: Floats, trajectories: Trajectories, settings: PrepareSettings, *, is_static: bool
+) -> Floats:
     """Move measurements to the row on which they can first inform an action."""
-    if not lag:
-        return values
-    return earlier(values, trajectories, lag, values if reading.is_static else np.nan)
+    known = values = carried_forward(values, trajectories) if is_static else values
+    if settings.lag:
+        known = earlier(values, trajectories, settings.lag, values if is_static else np.nan)
+    if settings.next_step:  # the added row holds the latest measurements, whatever the lag
+        known = np.where(trajectories.is_last, np.roll(values, 1), known)
+    return known
 
 
 def encode(reading: Reading, latest: Floats) -> list[pl.Series]:
@@ -33,7 +40,7 @@ def indicators(reading: Reading, fresh: Floats, latest: Floats) -> list[pl.Serie
     """Say whether the value is new on this row, and whether it is real rather than the median."""
     if not reading.has_gaps or reading.levels is not None:
         return []
-    ever = pl.Series(f"{reading.name}_ever{MEASURED_SUFFIX}", ~np.isnan(latest))
+    ever = pl.Series(reading.name + EVER_MEASURED_SUFFIX, ~np.isnan(latest))
     now = pl.Series(reading.name + MEASURED_SUFFIX, ~np.isnan(fresh))
     return [ever.alias(now.name)] if reading.is_static else [now, ever]
 
@@ -53,29 +60,28 @@ def previous_action(
     previous = as_text(action).shift()
     return [
         (previous.eq_missing(label) & pl.Series(~trajectories.is_first)).alias(
-            f"previous_action={label}"
+            f"{PREVIOUS_ACTION}={label}"
         )
         for label in labels
     ]
 
 
-def previous_dose(dose: Dose, amounts: Floats, trajectories: Trajectories) -> pl.Series:
-    """The latest known dose before this row, and 0 before any."""
-    previous = earlier(carried_forward(amounts, trajectories), trajectories, 1, 0.0)
-    return pl.Series(f"{dose.name}_previous", np.nan_to_num(previous))
-
-
-def dose_totals(
-    dose: Dose, amounts: Floats, trajectories: Trajectories, recent: int
-) -> list[pl.Series]:
-    """Sum the known doses before this row, and count the unknown ones that the sums lack."""
-    before = earlier(amounts, trajectories, 1, 0.0)
-    total = total_so_far(np.nan_to_num(before), trajectories)
-    columns = [
-        pl.Series(f"{dose.name}_total", total),
-        pl.Series(f"{dose.name}_recent", total - earlier(total, trajectories, recent, 0.0)),
+def running_doses(name: str, amounts: Floats, trajectories: Trajectories) -> list[pl.Series]:
+    """Return the latest known dose before this row, and the sum of the known ones; 0 before any."""
+    previous = trajectories.preceding(carried_forward(amounts, trajectories), 0.0)
+    total = total_so_far(np.nan_to_num(trajectories.preceding(amounts, 0.0)), trajectories)
+    return [
+        pl.Series(f"{name}_previous", np.nan_to_num(previous)),
+        pl.Series(f"{name}_total", total),
     ]
+
+
+def beside_total(
+    dose: Dose, amounts: Floats, total: Floats, trajectories: Trajectories, recent: int
+) -> list[pl.Series]:
+    """Sum the recent doses, and count the unknown ones that the sums lack."""
+    columns = [pl.Series(f"{dose.name}_recent", total - earlier(total, trajectories, recent, 0.0))]
     if dose.has_unknowns:
-        n_unknown = total_so_far(np.isnan(before).astype(float), trajectories)
+        n_unknown = trajectories.forward(trajectories.preceding(np.isnan(amounts), False), 1.0)
         columns.append(pl.Series(f"{dose.name}_unknown_steps", n_unknown))
     return columns

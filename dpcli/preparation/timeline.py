@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpcli.cohort.trajectories import Trajectories
-from dpcli.runtime.arrays import Floats
+from dpcli.runtime.arrays import Bools, Floats, Ints
 
 
 def earlier(
@@ -20,6 +20,13 @@ def carried_forward(values: Floats, trajectories: Trajectories) -> Floats:
         return values
     position = np.where(missing & ~trajectories.is_first, 0, np.arange(len(values)))
     return values[np.maximum.accumulate(position)]
+
+
+def steps_since(marked: Bools, trajectories: Trajectories) -> Ints:
+    """Count the rows since the trajectory's latest marked one: 0 on it, and -1 before any."""
+    row = np.arange(len(marked))
+    since = row - np.maximum.accumulate(np.where(marked, row, -1))
+    return np.where(since <= trajectories.step, since, -1)
 
 
 def total_so_far(values: Floats, trajectories: Trajectories) -> Floats:

@@ -11,13 +11,14 @@ from dpcli.artifacts.cohort import Prepared
 from dpcli.artifacts.extract import Extracted
 from dpcli.artifacts.simulated import Simulated
 from dpcli.cohort.codebook import Codebook
+from dpcli.cohort.selection import is_named
 from dpcli.io import storage
 from dpcli.io.columns import ADDED_BY_STEPS, MAX_ROWS, require_at_most
-from dpcli.io.containers import TRANSITION_KINDS, Artifact, Table
+from dpcli.io.containers import SOURCE_KINDS, Artifact, Table
 from dpcli.io.sources import CSV_SUMMARY, is_from_csv, plain_columns, read_extract
 from dpcli.preparation import building, tally
 from dpcli.preparation.doses import describe_doses
-from dpcli.preparation.recipe import Recipe
+from dpcli.preparation.recipe import DEFAULT_COLUMNS, Recipe
 from dpcli.preparation.settings import PrepareSettings
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import stage
@@ -30,23 +31,28 @@ def prepare(table: Table, settings: PrepareSettings, like: Artifact | None = Non
     With `like`, follow the recipe stored in that artifact instead of fitting one.
     """
     source, is_text = _source(table), is_from_csv(table)
-    stored = None if like is None else _stored_recipe(like, table)
-    with stage("Preparing the table"):
-        if stored is None:
-            built = building.fit(source, settings, is_text=is_text)
-        else:
-            built = building.follow(source, stored, settings, is_text=is_text)
     n_blank = table.header.summary.get(CSV_SUMMARY, {}).get("blank_rows", 0)
     blank = {"blank": n_blank + len(table.frame) - len(source)}
+    earlier, asked = None if like is None else _earlier(like, table), settings
+    if table.header.kind == Extracted.KIND:
+        source, asked = _as_extracted(source, Extracted.of(table), settings, is_like=bool(earlier))
+    with stage("Preparing the table"):
+        if earlier is None:
+            built = building.fit(source, asked, is_text=is_text)
+        else:
+            built = building.follow(source, earlier.recipe, asked, is_text=is_text)
     summary = replace(built.summary, dropped_rows=blank | built.summary.dropped_rows)
     tally.tell(summary, built.recipe)
-    record = _record(table, built.recipe, summary)
-    inputs = {"table": table} if like is None else {"table": table, "like": like}
-    return replace(record, recipe=stored or built.recipe).table(built.frame, settings, inputs)
+    record, inputs = _record(table, built.recipe, summary), dict[str, Artifact](table=table)
+    if like is not None and earlier is not None:
+        summary = replace(summary, lag=earlier.summary.lag)
+        record = replace(record, recipe=earlier.recipe, summary=summary)
+        inputs["like"] = like
+    return record.table(built.frame, settings, inputs, built.rare)
 
 
 def _source(table: Table) -> pl.DataFrame:
-    table.require(*TRANSITION_KINDS)
+    table.require(*SOURCE_KINDS)
     require_at_most(MAX_ROWS, len(table.frame), "rows", "use a sample of the patients")
     source = plain_columns(table.frame)
     if table.header.kind != "table":
@@ -58,7 +64,29 @@ def _source(table: Table) -> pl.DataFrame:
     return source
 
 
-def _stored_recipe(like: Artifact, table: Table) -> Recipe:
+def _as_extracted(
+    source: pl.DataFrame, extracted: Extracted, given: PrepareSettings, *, is_like: bool
+) -> tuple[pl.DataFrame, PrepareSettings]:
+    """Take the roles that `extract` recorded, wherever no option says otherwise."""
+    roles, source = extracted.roles, extracted.with_decided_doses(source)
+    if given.lag not in (None, roles.lag):
+        raise InputError("`extract` has aligned the measurements already; leave out --lag")
+    asked = given.model_dump(exclude_unset=True, exclude_none=True)
+    asked |= {"lag": roles.lag, "time_unit": f"{extracted.step_hours:f}h"}
+    if is_like:
+        return source, PrepareSettings(**asked)
+    defaults = {"dose": [] if given.action else roles.doses, "death": roles.death}
+    defaults |= {"site": roles.site, "missing_dose": "unknown", "missing_death": "unknown"}
+    # Its features are known in time by construction. Its other columns lie in the step's future.
+    settings = PrepareSettings(**defaults | asked | {"keep": ["*"]})
+    wanted = [*DEFAULT_COLUMNS.values(), *roles.features, *settings.role_columns]
+    source = source.select(name for name in source.columns if is_named(name, wanted))
+    merged = {"rate": roles.rates, "summed": roles.totals}
+    merged = {option: [n for n in names if n in source] for option, names in merged.items()}
+    return source, PrepareSettings(**merged | settings.model_dump(exclude_unset=True))
+
+
+def _earlier(like: Artifact, table: Table) -> Prepared:
     if (prepared := Prepared.carried_by(like)) is None:
         raise InputError(
             f"the --like {like.header.kind} file holds no recipe, because its table did not come "
@@ -66,7 +94,7 @@ def _stored_recipe(like: Artifact, table: Table) -> Recipe:
         )
     if Prepared.carried_by(table):
         raise InputError("the table has been prepared already; give --like the raw extract")
-    return prepared.recipe
+    return prepared
 
 
 def _record(table: Table, recipe: Recipe, summary: tally.PrepareSummary) -> Prepared:
@@ -91,7 +119,7 @@ def command(
         Path,
         typer.Argument(
             metavar="EXTRACT",
-            help="Parquet file or folder, CSV or TSV (gzipped or not), or - for standard input.",
+            help="Table file or folder (see docs/files.md), or - for standard input.",
         ),
     ],
     output: Output,

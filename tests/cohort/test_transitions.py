@@ -89,3 +89,35 @@ def test_a_continuous_dose_is_no_action(action):
     frame = pl.DataFrame({"trajectory_id": np.arange(len(action)), "action": action})
     with pytest.raises(InputError, match="--dose"):
         read_cohort(Table(frame))
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_missing_last_reward_is_unobserved_and_not_zero(missing):
+    cohort = cohort_of(reward=[0.0, missing, 0, 0, -1.0])
+    cohort.require("reward")
+    assert cohort.trajectories.is_observed.tolist() == [1, 0, 1, 1, 1]
+    assert cohort.trajectories.terminal.tolist() == [0, 0, 0, 0, 1]
+    assert cohort.trajectories.has_target.tolist() == [1, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "reward", [[None, 1.0, 0, 0, 1], [0.0, np.inf, 0, 0, 1.0], [0.0, None, 0, None, None]]
+)
+def test_other_missing_rewards_are_refused(reward):
+    with pytest.raises(InputError, match="column 'reward' is missing"):
+        cohort_of(reward=reward).require("reward")
+
+
+def test_sums_and_shifts_stay_within_a_trajectory():
+    trajectories, x = cohort_of().trajectories, FRAME["x"].to_numpy()
+    assert trajectories.following(x).tolist() == [2, 0, 4, 0, 0]
+    assert trajectories.preceding(x, -1).tolist() == [-1, 1, -1, 3, -1]
+    assert trajectories.forward(x, 0.5).tolist() == [1, 2.5, 3, 5.5, 5]
+    assert trajectories.backward(x, 0.5).tolist() == [2, 2, 5, 4, 5]
+    assert trajectories.totals(x).tolist() == [3, 7, 5]
+
+
+def test_a_site_keeps_its_code_in_a_subset():
+    cohort = cohort_of(site_id=["b", "b", None, None, "a"])
+    assert cohort.site_labels == ["(unknown)", "a", "b"]
+    assert cohort.subset(cohort.trajectory != 1).trajectories.site.tolist() == [2, 2, 1]

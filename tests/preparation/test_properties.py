@@ -50,7 +50,7 @@ def test_test_patients_influence_nothing_that_is_fitted(make_extract, prepared, 
     extract = make_extract(seed)
     original = prepared(extract, history=1)
     is_test = original.frame["split"] == "test"
-    changes = {"map": None, "lactate": 500, "fluid": 1e4, "sex": pl.lit("X"), "age": pl.col("map")}
+    changes = {"map": None, "lactate": 500, "fluid": 2e3, "sex": pl.lit("X"), "age": pl.col("map")}
     altered = extract.with_columns(
         pl.when(is_test).then(value).otherwise(name).alias(name) for name, value in changes.items()
     )

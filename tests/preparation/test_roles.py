@@ -86,10 +86,10 @@ def test_a_shortened_stay_with_rewards_along_the_way_is_cut_off(by_hand):
 
 def test_empty_rewards_are_not_silently_zero(by_hand):
     assert not by_hand({"reward": [0, 0, 0, None, 0, 1]}).frame["terminal"][3]
-    sparse = {"reward": [None, None, None, 2, None, 1]}
-    with pytest.raises(InputError, match=r"'reward'.*4 rows.*--missing-reward"):
+    sparse = {"reward": [None, 3, None, 2, None, 1]}
+    with pytest.raises(InputError, match=r"'reward'.*3 rows.*--missing-reward"):
         by_hand(sparse)
-    assert by_hand(sparse, missing_reward="zero").frame["reward"].to_list() == [0, 0, 0, 2, 0, 1]
+    assert by_hand(sparse, missing_reward="zero").frame["reward"].to_list() == [0, 3, 0, 2, 0, 1]
 
 
 def test_the_range_reward_looks_at_the_measurement_after_the_action(by_hand):
