@@ -22,6 +22,7 @@ class Ledger:
     irregular: dict[str, int] = field(default_factory=dict)  # what was done about time
     flow: list[FlowStep] = field(default_factory=list)
     rare: list[str] = field(default_factory=list)  # what the recipe holds of too few patients
+    death_is_dated: bool = False
 
     def drop(self, reason: str, n_rows: int) -> None:
         if n_rows:

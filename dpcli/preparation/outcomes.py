@@ -73,6 +73,7 @@ def _with_deaths(
             f"column {name!r} turns to 1 partway through {turns.sum()} stays, but is 1 all "
             f"through {n_longer - turns.sum()} others; write it one way or the other"
         )
+    ledger.death_is_dated = bool(marks_the_moment)
     after_death = (before == 1) & (marks_the_moment | (trajectories.totals(turns) > 0)[stay])
     after_loss = np.zeros(len(extract), bool)
     if marks_the_moment and is_dated and not settings.next_step:

@@ -46,6 +46,7 @@ class PrepareSummary:
     next_step: bool = False
     has_own_split: bool = False  # chosen by the user, and not just by default
     site_is_guessed: bool = False
+    death_is_dated: bool = False  # the flag marks the row of the death, not just the stay
     implausible: dict[str, int] = field(default_factory=dict)  # column: values made missing
     irregular: dict[str, int] = field(default_factory=dict)  # what was done about gaps in time
 
@@ -78,6 +79,7 @@ def count(
         n_missing_outcomes=int((~trajectories.is_observed).sum()),
         flow=ledger.flow,
         next_step=recipe.settings.next_step,
+        death_is_dated=ledger.death_is_dated,
         implausible=ledger.implausible,
         irregular=ledger.irregular,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import polars as pl
 import typer
@@ -75,15 +75,20 @@ def _as_extracted(
     asked |= {"lag": roles.lag, "time_unit": f"{extracted.step_hours:f}h"}
     if is_like:
         return source, PrepareSettings(**asked)
-    defaults = {"dose": [] if given.action else roles.doses, "death": roles.death}
-    defaults |= {"site": roles.site, "missing_dose": "unknown", "missing_death": "unknown"}
+    defaults: dict[str, Any] = {
+        "dose": [] if given.action else roles.doses,
+        "death": roles.death,
+        "site": roles.site,
+        "missing_dose": "unknown",
+        "missing_death": "unknown",
+    }
     # Its features are known in time by construction. Its other columns lie in the step's future.
-    settings = PrepareSettings(**defaults | asked | {"keep": ["*"]})
-    wanted = [*DEFAULT_COLUMNS.values(), *roles.features, *settings.role_columns]
+    asked = defaults | asked | {"keep": ["*"]}
+    wanted = [*DEFAULT_COLUMNS.values(), *roles.features, *PrepareSettings(**asked).role_columns]
     source = source.select(name for name in source.columns if is_named(name, wanted))
-    merged = {"rate": roles.rates, "summed": roles.totals}
-    merged = {option: [n for n in names if n in source] for option, names in merged.items()}
-    return source, PrepareSettings(**merged | settings.model_dump(exclude_unset=True))
+    for option, names in (("rate", roles.rates), ("summed", roles.totals)):
+        asked.setdefault(option, [name for name in names if name in source])
+    return source, PrepareSettings(**asked)
 
 
 def _earlier(like: Artifact, table: Table) -> Prepared:
