@@ -83,7 +83,8 @@ def test_screening_keeps_the_real_feature_and_records_every_candidate(screening)
 
 
 def test_indicators_are_left_out():
-    assert learn(ward(20), **QUICK)[0]["features"].tolist() == ["map", "sodium"]
+    charted = ward(20).with_columns(sodium_measured=pl.int_range(pl.len()) % 20 > 0)
+    assert learn(charted, **QUICK)[0]["features"].tolist() == ["map", "sodium"]
     with pytest.raises(InputError, match="no feature is left"):
         learn(ward(20), features=["*_measured"])
 
