@@ -16,7 +16,7 @@ from dpcli.steps.cluster import cluster
 from dpcli.steps.compress import compress
 from dpcli.steps.find_dps import SupportSettings, find_dps
 from dpcli.steps.learn_kernel import learn_kernel
-from dpcli.steps.plan import plan
+from dpcli.steps.plan import PlanSettings, plan
 from dpcli.steps.prepare import prepare
 from dpcli.steps.simulate import simulate
 from dpcli.summary.settings import ClusterSettings
@@ -73,7 +73,8 @@ def test_the_commands_pipe_and_take_an_overrides_file(sepsis, dpcli, tmp_path):
 
 
 def test_a_plan_refuses_its_training_rows_under_other_action_labels(demo):
-    cohort, made = storage.read(demo / "cohort.parquet"), storage.read(demo / "plan.npz")
+    cohort = storage.read(demo / "cohort.parquet")
+    made = plan(storage.read(demo / "mdp.npz"), PlanSettings(confidence=0.5))
     assert plan_adviser(made, cohort).advise(read_cohort(cohort)).chosen.any()
     renamed = Table(cohort.frame.with_columns(pl.col("action").replace("none", "a")))
     with pytest.raises(InputError, match="table that the plan was made from"):
