@@ -1,6 +1,6 @@
 """The estimators in plain words, in the order in which they are shown."""
 
-PRIMARY = "marginal-dr"
+PRIMARY = "g-estimation"
 ESTIMATORS = {
     "observed": "Observed return of the stays that followed it (unadjusted)",
     "is": "Importance sampling",
@@ -10,5 +10,6 @@ ESTIMATORS = {
     "dr": "Doubly robust",
     "wdr": "Weighted doubly robust",
     "marginal-dr": "Doubly robust with marginal weights",
+    "g-estimation": "G-estimation against the final outcome",
     "simulator": "True value in the simulator",
 }

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from dpcli.evaluation.intervals import Uncertain
-from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.arrays import Floats
+from dpcli.stats.estimate import Estimate
 
 STRONGEST = 100.0
 
@@ -13,7 +13,7 @@ def confounding_to_erase(gain: float, exposure: Floats, residual: Floats) -> flo
     """Return the least Λ of the marginal sensitivity model that brings `gain` to zero.
 
     A hidden factor may multiply the odds of following the policy by anything from 1/Λ to Λ, at
-    each step anew. A row that followed stands in for `exposure` = w (ρ - 1) γ^t / n others that
+    each step anew. A row that followed stands in for an `exposure` of others that
     did not, and its `residual` is then reweighted by that factor. The factors must average 1, so
     the worst case puts Λ on the lowest 1/(1 + Λ) of the residuals and 1/Λ on the rest. The fitted
     models are held fixed, which makes it a first-order answer. It is capped at STRONGEST.
@@ -33,17 +33,8 @@ def confounding_to_erase(gain: float, exposure: Floats, residual: Floats) -> flo
     return STRONGEST if remaining(STRONGEST) > 0 else float(brentq(remaining, 1.0, STRONGEST))
 
 
-def without_each_patient(
-    gain: Uncertain, influence: Floats, patient: Ints
-) -> tuple[Floats, Floats]:
+def without_each_patient(gain: Estimate) -> tuple[Floats, Floats]:
     """Return the gain and its standard error with each patient left out, models held fixed."""
-    sums, sizes = np.bincount(patient, influence - influence.mean()), np.bincount(patient)
-    n_left = len(patient) - sizes
-    shift = -sums / n_left
-    squares = np.square(sums).sum() - np.square(sums)
-    squares -= 2 * shift * (sums @ sizes - sums * sizes)
-    squares += np.square(shift) * (sizes @ sizes - np.square(sizes))
-    n_patients = len(sums)
-    sampling = np.square(sums).sum() / len(patient) ** 2 * n_patients / (n_patients - 1)
-    variance = squares.clip(0) / np.square(n_left) * (n_patients - 1) / max(n_patients - 2, 1)
-    return gain.estimate + shift, np.sqrt(variance + max(gain.error**2 - sampling, 0.0))
+    influence, n_left = gain.influence, len(gain.influence) - 1
+    squares = np.square(influence).sum() - np.square(influence) * (1 + 1 / n_left)
+    return gain.value - influence / n_left, np.sqrt(squares.clip(0) / n_left / max(n_left - 1, 1))

@@ -21,6 +21,12 @@ class Estimate:
     value: float
     influence: Floats  # one entry per patient, with mean zero
 
+    @classmethod
+    def from_error(cls, value: float, standard_error: float) -> "Estimate":
+        """Return one with a normal error and no patients, such as the mean of many simulations."""
+        signs = np.tile([-1.0, 1.0], 5000)
+        return cls(value, signs * standard_error * np.sqrt(len(signs) - 1))
+
     def __add__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value + other.value, self.influence + other.influence)
 
@@ -34,6 +40,11 @@ class Estimate:
         """Return the ratio, by the delta method."""
         ratio = self.value / other.value
         return Estimate(ratio, (self.influence - ratio * other.influence) / other.value)
+
+    def widened(self, variance: float) -> "Estimate":
+        """Add the variance of an error that the patients' own influences do not show."""
+        factor = np.sqrt(1 + max(variance, 0) / (self.standard_error**2 or np.inf))
+        return Estimate(self.value, self.influence * factor)
 
     @cached_property
     def standard_error(self) -> float:

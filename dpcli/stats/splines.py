@@ -18,7 +18,8 @@ N_SCREENING_BINS = 8
 MOST_SITES = 250  # the smallest of any more share one effect
 # Of a coefficient's prior: tried in turn for as long as the held-back patients' loss falls.
 PRIOR_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-UNSCREENED_SCALE = 0.3  # the prior is this much narrower for features that screening passed over
+NARROWEST_PRIOR = 0.1  # of a feature that seems unrelated, beside the most related one's
+LEAST_Z = 2.0  # of a feature that gets a curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +55,14 @@ def fit_additive(
 ) -> Additive:
     """Fit a ridge regression to one column of `target`, or a ridge logit to several one-hot ones.
 
-    The features most related to the target get curves, and the others straight lines. The rows of
+    The features most related to the target get curves and wide priors, and the others straight
+    lines and narrow ones (an adaptive ridge). The rows of
     `is_check` are not fitted on: `loss` of their scores chooses the penalty.
     """
     train, n_outputs = ~is_check, target.shape[1]
-    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE)
-    ranked = np.argsort(-association(binned.codes[train], target[train]), kind="stable")
+    strength = association(binned.codes[train], target[train]).clip(0)
+    ranked = np.argsort(-strength, kind="stable")
+    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE, (strength > LEAST_Z).sum())
     column, low, high = _segments(states[train][:: train.sum() // 10_000 + 1], ranked, n_curves)
     counts = np.bincount(site[train], minlength=n_sites)
     fitted_sites = np.argsort(-counts, kind="stable")[: MOST_SITES * (n_sites > 1)]
@@ -70,11 +73,11 @@ def fit_additive(
     if n_outputs > 1:
         intercept = np.log(intercept + 0.5 / train.sum())
     if design.shape[1] and is_check.any() and np.ptp(target[train], axis=0).any():
-        is_narrow = np.r_[np.zeros(len(fitted_sites), bool), np.isin(column, ranked[n_curves:])]
+        scale = np.sqrt(strength / (strength.max(initial=0) or 1)).clip(NARROWEST_PRIOR)
         centre = design.mean(0, dtype=np.float64)
         design -= centre.astype(np.float32)
         whiten = _whitening(design[train], len(fitted_sites))
-        whiten *= np.where(is_narrow, UNSCREENED_SCALE, 1)
+        whiten *= np.r_[np.ones(len(fitted_sites)), scale[column]]
         design = design @ whiten.astype(np.float32)
         slopes, intercept = _ridge_path(design, target, is_check, loss, intercept)
         slopes = whiten @ slopes
@@ -87,7 +90,7 @@ def fit_additive(
 
 
 def association(codes: Ints, target: Floats) -> Floats:
-    """Return each feature's chi-squared against the target in coarse bins, less chance's."""
+    """Return each feature's chi-squared against the target in coarse bins, as a z-score."""
     stride = len(codes) // 20_000 + 1
     codes, target = codes[::stride], target[::stride]
     standard = ((target - target.mean(0)) / (target.std(0) + 0.01 * target.std() + 1e-12)).T
@@ -99,7 +102,8 @@ def association(codes: Ints, target: Floats) -> Floats:
         members = (group[column][:, None] == np.arange(len(groups))).astype(np.float32)
         sizes = members.sum(0).clip(1)
         chance = len(standard) * (len(groups) - 1)
-        found[feature] = (np.square(standard @ members) / sizes).sum() - chance
+        chi_squared = (np.square(standard @ members) / sizes).sum()
+        found[feature] = (chi_squared - chance) / np.sqrt(2 * chance + 1)
     return found
 
 

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from dpcli.artifacts.cohort import Prepared
 from dpcli.cohort.advice import Adviser
 from dpcli.cohort.transitions import Cohort, read_cohort
-from dpcli.evaluation.assessment import Baseline
-from dpcli.evaluation.models import fit_policy, fit_usual_care
+from dpcli.evaluation.emulation import Regime, Reward, emulate
 from dpcli.evaluation.settings import EvaluateSettings
-from dpcli.evaluation.stays import Stays, lay_out
 from dpcli.io import storage
 from dpcli.io.containers import Archive, Artifact, Table, provenance
 from dpcli.io.sources import read_table
@@ -82,30 +81,39 @@ def _from_table(
     cohort.require("action")
     features = inputs.adjusted_for(whole, policies, settings)
     longest = int(cohort.trajectories.step.max()) + 1
-    stays = lay_out(
-        cohort.trajectories, gamma or whole.trajectories.default_gamma, settings.horizon or longest
+    trajectories, gamma = cohort.trajectories, gamma or whole.trajectories.default_gamma
+    known, doses = inputs.known_propensities(cohort), cohort.doses
+    emulation = emulate(
+        trajectories,
+        cohort.states(features),
+        settings.seed,
+        levels=doses and np.array([doses.levels[str(label)] for label in cohort.labels]),
+        logged_propensity=known,
+        realigned_states=cohort.other_alignment(features),
     )
-    known = inputs.known_propensities(cohort)
-    advice = {name: adviser.advise(cohort) for name, adviser in advisers.items()}
-    states = cohort.states(features)[stays.state]
-    usual = fit_usual_care(stays, states, len(cohort.labels) + 1, settings.seed)
-    is_survival = bool(whole.table.header.fitted.get("mortality"))
-    baseline = Baseline(stays, usual, _possible(stays, is_survival), len(advisers))
+    prepared = Prepared.carried_by(whole.table)
+    is_survival, horizon = bool(prepared and prepared.mortality), settings.horizon or longest
+    if is_survival:  # the policy ends at the horizon, and the outcome is still the real one
+        reward = Reward(trajectories.reward, gamma, None, (-1.0, 1.0))
+    else:
+        knows_deaths = bool(prepared and prepared.recipe.settings.death)
+        reward = Reward(trajectories.reward, gamma, horizon, ignores_deaths=not knows_deaths)
     rows = []
-    for name, given in advice.items():
-        chosen = inputs.aligned(given.chosen, given, cohort)[stays.state]
-        logged = None if known is None else known[stays.state.clip(max=len(known) - 1)]
-        rows += estimated_rows(name, baseline, fit_policy(stays, usual, chosen, logged))
+    for name, adviser in advisers.items():
+        advice = adviser.advise(cohort).over(cohort.labels, len(cohort))
+        regime = Regime(advice.chosen & (trajectories.step < horizon)[:, None], advice.odds)
+        rows += estimated_rows(name, emulation, regime, reward, len(advisers))
+    is_lost = trajectories.is_last & ~trajectories.terminal
     return rows, {
-        "gamma": stays.gamma,
-        "horizon": stays.horizon,
-        "is_survival": is_survival and stays.gamma == 1,
-        "n_patients": stays.n_patients,
-        "n_trajectories": stays.n_trajectories,
-        "n_rows": int(stays.logged.sum()),
+        "gamma": gamma,
+        "horizon": horizon,
+        "is_survival": is_survival and gamma == 1,
+        "n_patients": trajectories.n_patients,
+        "n_trajectories": int(trajectories.is_first.sum()),
+        "n_rows": int((trajectories.step < horizon).sum()),
         "n_left_out": n_left_out,
-        "n_cut_off": int(stays.is_cut_off.sum()),
-        "n_open_at_horizon": int((stays.step == stays.horizon).sum()),
+        "n_cut_off": int((is_lost & (is_survival | (trajectories.step < horizon - 1))).sum()),
+        "n_open_at_horizon": int((trajectories.step == horizon).sum()),
         "features": features,
         "propensities": "estimated" if known is None else "known",
     }
@@ -120,11 +128,6 @@ def _too_few(any_left: bool, n_left_out: int) -> str:
     )
 
 
-def _possible(stays: Stays, is_mortality: bool) -> tuple[float, float]:
-    """Death is possible even where nobody in the test rows died."""
-    return (-1.0, 1.0) if is_mortality else stays.possible_returns
-
-
 def _with_truth(
     rows: list[Row],
     advisers: Mapping[str, Adviser],
@@ -134,7 +137,7 @@ def _with_truth(
     settings: EvaluateSettings,
 ) -> list[Row]:
     """Add each policy's true value, which then is its primary row."""
-    from dpcli.steps.true_value import true_value
+    from dpcli.artifacts.true_value import true_value
 
     assert settings.simulator
     combined = []

@@ -39,10 +39,10 @@ def gather_advisers(
 def _stored_adviser(archive: Archive, table: Table | None) -> Adviser:
     archive.require("policy", "plan")
     if archive.header.kind == "plan":
-        from dpcli.steps.plan import plan_adviser
+        from dpcli.artifacts.plan_advice import plan_adviser
 
         return plan_adviser(archive, table)
-    from dpcli.steps.recommend import policy_adviser
+    from dpcli.artifacts.stored_policy import policy_adviser
 
     return policy_adviser(archive)
 

@@ -37,7 +37,7 @@ def _setting(summary: Mapping[str, Any]) -> Iterator[str]:
     if n_cut_off := summary["n_cut_off"]:
         yield f"Extrapolated {n_cut_off:,} stays that were cut off before the horizon."
     if summary["is_survival"] and (n_open := summary["n_open_at_horizon"]):
-        yield f"{n_open:,} stays are still open at the horizon; each counts as half a survival."
+        yield f"{n_open:,} stays are still open at the horizon; usual care follows."
     if (n_comparisons := summary["n_comparisons"]) > 1:
         yield (
             f"Each interval is 95% on its own. Verdicts allow for {n_comparisons} comparisons "
@@ -46,11 +46,15 @@ def _setting(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _interval(row: Row, name: str, style: str, scale: float = 1.0) -> str:
+    if row[name] is None:
+        return "not estimable"
     centre, lower, upper = (scale * row[name + suffix] for suffix in ("", "_lower", "_upper"))
     return f"{centre:{style}} ({lower:{style}} to {upper:{style}})"
 
 
 def _answer(row: Row) -> Iterator[str]:
+    if row["gain"] is None:
+        return
     yield (
         f"Value {_interval(row, 'value', '.3f')} against usual care's "
         f"{row['usual_care_value']:.3f}: a gain of {_interval(row, 'gain', '+.3f')}."
@@ -75,7 +79,7 @@ def _diagnostics(row: Row) -> Iterator[str]:
         f"{row['share_unsupported']:.1%} its action has no support. The weighted data are worth "
         f"{row['ess']:,.0f} patients, and the heaviest carries {row['max_weight_share']:.1%}."
     )
-    if row["share_defers"] == 1:
+    if row["sensitivity"] is None:
         return
     strength = "more than " * (row["sensitivity"] >= STRONGEST) + f"{row['sensitivity']:.2f}"
     to_undecide = row["sensitivity_verdict"]
@@ -85,11 +89,6 @@ def _diagnostics(row: Row) -> Iterator[str]:
         + (f", and {to_undecide:.2f}-fold to undo the verdict" if to_undecide else "")
         + " (marginal sensitivity model; first order, each step on its own)."
     )
-    if row["markov_outcome_fails"]:
-        yield (
-            "Markov: earlier rows still predict the outcome, so each action was credited with all "
-            "that followed it, which widens the interval. `prepare --history 2` may narrow it."
-        )
     effect = "changes" if row["hangs_on_one_patient"] else "does not change"
     yield (
         f"Influence: leaving out one patient {effect} the verdict, and moves the gain by at most "

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from dpcli.evaluation.assessment import Baseline, assess, verdict
-from dpcli.evaluation.intervals import Uncertain
-from dpcli.evaluation.models import PolicyModels
+from dpcli.evaluation.assessment import assess, cross_check, verdict
+from dpcli.evaluation.emulation import Emulation, Regime, Reward
+from dpcli.evaluation.markov import action_memory, outcome_memory
 from dpcli.evaluation.names import PRIMARY
+from dpcli.stats.estimate import ALPHA, Estimate
 
 if TYPE_CHECKING:
-    from dpcli.steps.true_value import TrueValue
+    from dpcli.artifacts.true_value import TrueValue
 
 Row = dict[str, Any]
 
@@ -28,6 +29,7 @@ COLUMNS = {
     **dict.fromkeys(("n_patients", "n_trajectories"), pl.Int64),
     **dict.fromkeys(("share_agrees", "share_deviates", "share_defers"), pl.Float64),
     **dict.fromkeys(("share_unsupported", "share_extrapolated"), pl.Float64),
+    **dict.fromkeys(("max_imbalance", "miscalibration"), pl.Float64),
     "markov_action": pl.Float64,
     "markov_action_fails": pl.Boolean,
     "markov_outcome": pl.Float64,
@@ -43,58 +45,80 @@ AS_SURVIVAL = {
 }
 
 
-def estimated_rows(name: str, baseline: Baseline, policy: PolicyModels) -> list[Row]:
-    findings, robustness = assess(baseline, policy)
-    stays, logged = baseline.stays, baseline.stays.logged
-    shared = asdict(robustness) | {
+def estimated_rows(
+    name: str, emulation: Emulation, regime: Regime, reward: Reward, n_comparisons: int
+) -> list[Row]:
+    found, trajectories = assess(emulation, regime, reward), emulation.trajectories
+    of_actions = action_memory(emulation.usual())
+    of_outcomes = outcome_memory(emulation.usual(), emulation.outcome(reward))
+    overlap, balance = found.overlap, found.balance
+    shared = (asdict(found.robustness) if found.robustness else {}) | {
         "policy": name,
-        "n_patients": stays.n_patients,
-        "n_trajectories": stays.n_trajectories,
-        "share_agrees": (policy.advises & (policy.ratio > 0))[logged].mean(),
-        "share_deviates": (policy.ratio == 0)[logged].mean(),
-        "share_defers": 1 - policy.advises[logged].mean(),
-        "share_unsupported": 1 - policy.support[logged].mean(),
-        "share_extrapolated": findings[PRIMARY].overlap.unseen,
-        "markov_action": baseline.models.action_memory.size,
-        "markov_action_fails": baseline.models.action_memory.matters,
-        "markov_outcome": baseline.models.outcome_memory.size,
-        "markov_outcome_fails": not policy.is_markov,
+        "n_patients": trajectories.n_patients,
+        "n_trajectories": trajectories.is_first.sum(),
+        "share_agrees": found.share_agrees,
+        "share_deviates": found.share_advised - found.share_agrees,
+        "share_defers": 1 - found.share_advised,
+        "share_unsupported": overlap.unsupported_rows if overlap else 0.0,
+        "share_extrapolated": found.share_extrapolated,
+        "ess_advised": overlap.ess_advised if overlap else 0.0,
+        "max_weight_share": overlap.max_weight_share if overlap else 1 / trajectories.n_patients,
+        "max_imbalance": balance and np.abs(balance.after).max(initial=0),
+        "miscalibration": balance and balance.miscalibration,
+        "markov_action": of_actions.size,
+        "markov_action_fails": of_actions.matters,
+        "markov_outcome": of_outcomes.size,
+        "markov_outcome_fails": of_outcomes.matters,
     }
+    answers = cross_check(emulation, regime, reward, found)
+    answers[PRIMARY] = found, overlap.ess if overlap else trajectories.n_patients
     return [
         shared
-        | _answer(found.value, found.gain, baseline.usual_value, baseline.possible)
-        | _decision(found.gain, found.objection, baseline.n_comparisons)
         | {
             "estimator": estimator,
             "primary": estimator == PRIMARY,
-            "ess": found.overlap.ess,
-            "ess_advised": found.overlap.ess_advised,
-            "max_weight_share": found.overlap.max_weight_share,
+            "ess": ess,
+            "usual_care_value": found.usual.value,
         }
-        for estimator, found in findings.items()
+        | (
+            {}
+            if one.is_broken
+            else _answer(one.value, one.gain, one.usual.value, one.possible, n_comparisons)
+        )
+        | dict(
+            zip(
+                ("verdict", "reason"),
+                verdict(one.gain, one.objection, ALPHA / n_comparisons),
+                strict=True,
+            )
+        )
+        for estimator, (one, ess) in answers.items()
     ]
 
 
 def simulated_row(name: str, truth: "TrueValue", n_comparisons: int) -> Row:
-    value = Uncertain(truth.value, truth.value_error)
-    gain = Uncertain(round(truth.gain, 12), truth.gain_error)  # rounding error is no gain
-    return (
-        {"policy": name, "estimator": "simulator", "primary": True}
-        | _answer(value, gain, truth.usual_care, (-np.inf, np.inf))
-        | _decision(gain, None, n_comparisons)
-    )
+    value = Estimate.from_error(truth.value, truth.value_error)
+    gain = Estimate.from_error(round(truth.gain, 12), truth.gain_error)  # rounding error is no gain
+    word, reason = verdict(gain, None, ALPHA / n_comparisons)
+    row = {
+        "policy": name,
+        "estimator": "simulator",
+        "primary": True,
+        "verdict": word,
+        "reason": reason,
+    }
+    return row | _answer(value, gain, truth.usual_care, (-np.inf, np.inf), n_comparisons)
 
 
-def _answer(value: Uncertain, gain: Uncertain, usual: float, possible: tuple[float, float]) -> Row:
+def _answer(
+    value: Estimate, gain: Estimate, usual: float, possible: tuple[float, float], n_comparisons: int
+) -> Row:
     least, most = possible
-    values, gains = value.within(least, most), gain.within(least - usual, most - usual)
+    values = np.clip([value.value, *value.interval()], least, most)
+    gains = np.clip([gain.value, *gain.interval()], least - usual, most - usual)
     names = ("value", "value_lower", "value_upper", "gain", "gain_lower", "gain_upper")
-    return dict(zip(names, values + gains, strict=True)) | {"usual_care_value": usual}
-
-
-def _decision(gain: Uncertain, objection: str | None, n_comparisons: int) -> Row:
-    word, reason = verdict(gain, objection, n_comparisons)
-    return {"verdict": word, "reason": reason, "p_value": gain.p_value(n_comparisons)}
+    row = dict(zip(names, [*values, *gains], strict=True))
+    return row | {"usual_care_value": usual, "p_value": min(1.0, gain.p_value * n_comparisons)}
 
 
 def as_frame(rows: list[Row], *, is_survival: bool) -> pl.DataFrame:

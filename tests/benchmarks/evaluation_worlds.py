@@ -71,7 +71,7 @@ def finite_case(mdp, experts, features, horizon, *, n_trajectories, noise=0.0, n
     if not trained:
         settings = EvaluateSettings(policy_column=["advice"], gamma=mdp.gamma)
         return Case(draw, settings, value(np.eye(n_actions)[fixed]), usual)
-    from dpcli.steps.recommend import policy_adviser
+    from dpcli.artifacts.stored_policy import policy_adviser
 
     policy, n_views = train(draw(0), mdp.gamma), 100 if noise else 1
     views = observe(np.arange(n_states).repeat(n_views), np.random.default_rng(0))
@@ -107,12 +107,12 @@ def sepsis_mixture(trained):
 
 def hypotension_case():
     """The default policy on a prepared extract, whose states are not Markov."""
+    from dpcli.artifacts.stored_policy import policy_adviser
+    from dpcli.artifacts.true_value import true_value
     from dpcli.preparation.settings import PrepareSettings
     from dpcli.simulators.settings import SimulateSettings
     from dpcli.steps.prepare import prepare
-    from dpcli.steps.recommend import policy_adviser
     from dpcli.steps.simulate import simulate
-    from dpcli.steps.true_value import true_value
 
     def extract(seed, size):
         return simulate(SimulateSettings(world="hypotension", trajectories=size, seed=seed))
