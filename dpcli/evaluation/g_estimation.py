@@ -54,7 +54,7 @@ def estimate_gain(
         return Gain(Estimate(0.0, np.zeros(n)), np.zeros(len(rows)), np.zeros(len(rows)))
     modifiers = blip_modifiers(usual, outcome, adherence)
     missed, missed_by_patient = _missed_blips(usual, outcome.gamma, adherence, modifiers)
-    returns = outcome.returns[rows] - outcome.prognosis[rows]
+    returns: Floats = outcome.returns[rows] - outcome.prognosis[rows]
     returns, missed = _partial_out(controls(usual, adherence, modifiers), returns, missed)
     modifiers *= outcome.gamma ** trajectories.step[rows, None]
     instruments = modifiers * adherence.residual[:, None]

@@ -51,4 +51,4 @@ def _telling_trends(trajectories: Trajectories, states: Floats) -> Ints:
     changes, action = states[rows] - states[rows - 1], trajectories.action[rows]
     taken = (action[:, None] == np.unique(action)).astype(np.float32)
     ranked = np.argsort(-association(bin_states(changes).codes, taken), kind="stable")
-    return ranked[changes.any(0)[ranked]][:MOST_TRENDS]
+    return ranked[changes[:, ranked].any(axis=0)][:MOST_TRENDS]

@@ -85,7 +85,7 @@ def mean_by_patient(scores: Floats, patient: Ints, n_patients: int | None = None
     return Estimate(mean, sums * (len(sums) / len(scores)))
 
 
-def effective_size(weight: Floats) -> float:
+def effective_size(weight: Floats | Ints) -> float:
     """Return Kish's effective sample size: how many equal weights would be as precise."""
     if not weight.any():
         return 0.0

@@ -87,7 +87,7 @@ def _from_table(
         trajectories,
         cohort.states(features),
         settings.seed,
-        levels=doses and np.array([doses.levels[str(label)] for label in cohort.labels]),
+        levels=np.array([doses.levels[str(a)] for a in cohort.labels]) if doses else None,
         logged_propensity=known,
         realigned_states=cohort.other_alignment(features),
     )
