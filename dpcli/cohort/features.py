@@ -16,7 +16,6 @@ from dpcli.io.cells import as_numbers
 from dpcli.io.columns import (
     ADDED_BY_STEPS,
     MAX_FEATURES,
-    MEASURED_SUFFIX,
     NEXT_PREFIX,
     ROLES,
     UNFAMILIAR,
@@ -34,7 +33,7 @@ from dpcli.runtime.settings import FeatureSettings
 
 @dataclass(frozen=True)
 class Features:
-    """Stored under `fitted["features"]`. It holds names and rounded quantiles only."""
+    """The features that a step was fitted on: names, and ranges that give no patient away."""
 
     names: list[str]
     ranges: dict[str, Range] = field(default_factory=dict)
@@ -45,11 +44,6 @@ class Features:
     def clinical(self) -> list[str]:
         """The features that describe the patient or the treatment, and not the charting."""
         return [name for name in self.names if Codebook().describe(name).kind not in CHARTING]
-
-    @property
-    def indicators(self) -> list[str]:
-        """The features that say whether something was measured, not what was found."""
-        return [name for name in self.names if name.endswith(MEASURED_SUFFIX)]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

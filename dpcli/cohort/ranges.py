@@ -39,7 +39,8 @@ class Range:
         margin = max(2 * (most - least), 0.001 * max(abs(least), abs(most)))
         floor = max(least - margin, least / 10) if least > 0 else least - margin
         low, high = _bulk(values, nonzero, trajectories)
-        smallest = np.exp(_bulk(np.log(np.abs(values) + ~nonzero), nonzero, trajectories)[0])
+        if (smallest := low) <= 0:
+            smallest = np.exp(_bulk(np.log(np.abs(values) + ~nonzero), nonzero, trajectories)[0])
         return cls(*(float(f"{x:.4g}") for x in (low, high, smallest, floor, most + margin)))
 
     def is_outside(self, values: Floats) -> Bools:

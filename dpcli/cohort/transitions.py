@@ -19,6 +19,7 @@ from dpcli.io.columns import (
     MEASURED_SUFFIX,
     NEXT_PREFIX,
     SITE,
+    UNFAMILIAR,
     Label,
     as_text,
     find_name,
@@ -303,6 +304,8 @@ def read_cohort(table: Table) -> Cohort:
         )
     _check_terminal(cohort, continues)
     _check_groups(cohort, continues)
+    if table.header.kind == "table" and UNFAMILIAR in cohort and "split" in cohort:
+        _check_unfiltered(cohort, continues)
     if "action" in frame.columns:
         require_discrete(frame["action"])
     return cohort
@@ -331,6 +334,18 @@ def _check_groups(cohort: Cohort, continues: Bools) -> None:
         raise InputError(
             f"column 'split' puts {n_both} patients on both sides; "
             "remove it and let `dpcli prepare` split by patient"
+        )
+
+
+def _check_unfiltered(cohort: Cohort, continues: Bools) -> None:
+    """Refuse a prepared table from whose trajectories another program has removed rows."""
+    if "step" not in cohort or not continues.any():
+        return
+    gaps = np.diff(cohort.column("step").to_physical().cast(pl.Float64).to_numpy())[continues]
+    if n_gaps := (gaps > 1.6 * np.quantile(gaps, 0.25)).sum():
+        raise InputError(
+            f"{n_gaps} steps in column 'step' skip rows, as if the table had been filtered; keep "
+            "or drop whole trajectories, and choose rows with `dpcli prepare --decide-when`"
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from dpcli.io.columns import NEXT_PREFIX
+from dpcli.io.columns import NEXT_PREFIX, SITE
 from dpcli.preparation import actions, assembly, outcomes, rewards, study, tally, vetting
 from dpcli.preparation.coarsening import coarsened
 from dpcli.preparation.csv_types import with_types
@@ -32,54 +32,13 @@ class Built:
 def fit(source: pl.DataFrame, given: PrepareSettings, *, is_text: bool = False) -> Built:
     """Learn a recipe from the training patients, and follow it. `is_text`: a CSV file's cells."""
     source, ledger = renamed(source, given.rename), Ledger()
-    settings = spell_out(given, source)
-    raw = arrange(with_types(source, settings, []) if is_text else source, settings, ledger)
-    if settings.site is None and (site := find_site(raw, settings)):
-        settings = settings.model_copy(update={"site": site})
-    _require_enough(raw, settings)
-    grid = Grid.fit(raw.train, settings)
-    recipe = Recipe(
-        settings,
-        sorted(source.columns),
-        spacing=grid.spacing,
-        step_hours=grid.step_hours,
-        missing_codes=find_missing_codes(raw.source, settings),
-        edition=EDITION,
-    )
-    raw = _cleaned(raw, recipe, ledger, is_new=False)
-    require_clear_blanks(raw, settings)
-    refuse_mixed_units(raw, settings)
-    recipe = replace(
-        recipe,
-        reward_is_final=outcomes.is_final_reward(raw, settings),
-        baseline_criteria=study.baseline_criteria(raw.train, settings),
-    )
-    raw = outcomes.with_stated_rewards(raw, settings, is_final=recipe.reward_is_final, is_new=False)
-    vetting.refuse_looking_ahead(raw, study.criteria_columns(raw, settings), given, settings)
-    extract, defined = _in_study(raw, recipe, ledger, is_new=False)
-
-    train, step = extract.train, defined.step[extract.cohort.is_train]
-    readings = vetting.choose_readings(train, settings, ledger)
-    vetting.refuse_leaks_among(raw, readings, given, settings)
-    studied = train.subset(step >= 0)
-    is_aligned = given.lag is not None or not (given.action or given.dose)
-    has_stakes = settings.reward and settings.death
-    recipe = replace(
-        recipe,
-        readings=readings,
-        doses=fit_doses(studied, settings),
-        action_labels=actions.fit_labels(studied, settings, ledger),
-        latest_start=train.latest_start(),
-        stakes=rewards.Stakes.fit(studied, step[step >= 0]) if has_stakes else None,
-        lag_is_guessed=not (is_aligned or all(reading.is_static for reading in readings))
-        and not any(NEXT_PREFIX + reading.name in raw for reading in readings),
-    )
+    extract, defined, recipe = _learn(source, given, ledger, is_text=is_text)
     built = _assembled(extract, defined, recipe, ledger)
     summary = replace(
         built.summary,
         lag="guessed" if recipe.lag_is_guessed else None if given.lag is None else "stated",
         has_own_split="split" in source or "test_share" in given.model_fields_set,
-        site_is_guessed=settings.site is not None and given.site is None,
+        site_is_guessed=recipe.settings.site not in (None, SITE) and given.site is None,
     )
     return replace(built, summary=summary)
 
@@ -101,6 +60,54 @@ def follow(
         refuse_drift(extract.subset(defined.is_included), recipe, given.keep)
     built = _assembled(extract, defined, recipe, ledger)
     return replace(built, summary=replace(built.summary, has_own_split=True))
+
+
+def _learn(
+    source: pl.DataFrame, given: PrepareSettings, ledger: Ledger, *, is_text: bool
+) -> tuple[Extract, study.Study, Recipe]:
+    settings = spell_out(given, source)
+    raw = arrange(with_types(source, settings, []) if is_text else source, settings, ledger)
+    if settings.site is None and (site := find_site(raw, settings)):
+        settings = settings.model_copy(update={"site": site})
+    _require_enough(raw, settings)
+    grid = Grid.fit(raw.train, settings)
+    recipe = Recipe(
+        settings,
+        sorted(source.columns),
+        spacing=grid.spacing,
+        step_hours=grid.step_hours,
+        missing_codes=find_missing_codes(raw, settings),
+        edition=EDITION,
+    )
+    raw = _cleaned(raw, recipe, ledger, is_new=False)
+    require_clear_blanks(raw, settings)
+    refuse_mixed_units(raw, settings)
+    recipe = replace(
+        recipe,
+        reward_is_final=outcomes.is_final_reward(raw, settings),
+        baseline_criteria=study.baseline_criteria(raw, settings),
+    )
+    raw = outcomes.with_stated_rewards(raw, settings, is_final=recipe.reward_is_final, is_new=False)
+    vetting.refuse_looking_ahead(raw, study.criteria_columns(raw, settings), given, settings)
+    extract, defined = _in_study(raw, recipe, ledger, is_new=False)
+
+    train, step = extract.train, defined.step[extract.cohort.is_train]
+    readings = vetting.choose_readings(train, settings, ledger)
+    vetting.refuse_leaks_among(raw, readings, given, settings)
+    studied = train.subset(step >= 0)
+    is_aligned = given.lag is not None or not (given.action or given.dose)
+    has_stakes = settings.reward and settings.death
+    recipe = replace(
+        recipe,
+        readings=readings,
+        doses=fit_doses(studied, settings),
+        action_labels=actions.fit_labels(studied, settings, ledger),
+        latest_start=train.latest_start(),
+        stakes=rewards.Stakes.fit(studied, step[step >= 0]) if has_stakes else None,
+        lag_is_guessed=not (is_aligned or all(reading.is_static for reading in readings))
+        and not any(NEXT_PREFIX + reading.name in raw for reading in readings),
+    )
+    return extract, defined, recipe
 
 
 def _require_enough(raw: Extract, settings: PrepareSettings) -> None:

@@ -84,7 +84,7 @@ def require_clear_blanks(extract: Extract, settings: PrepareSettings) -> None:
 
 def refuse_mixed_units(extract: Extract, settings: PrepareSettings) -> None:
     """Refuse a dose that some sites, or some stays, plainly record in another unit."""
-    trajectories = extract.trajectories
+    trajectories = extract.cohort.trajectories
     for name in (name for name in settings.dose if not matches(name, settings.keep)):
         amounts = read_amounts(extract.column(name), settings.missing_dose)
         given = amounts > 0

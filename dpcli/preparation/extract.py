@@ -1,7 +1,7 @@
 """A raw extract put in order: who, when, and on which side of the split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from dpcli.cohort.trajectories import Trajectories
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io.cells import per_distinct, tidy, tidy_labels
 from dpcli.io.columns import SITE, as_text, find_name, id_codes, require_complete
-from dpcli.io.containers import Table
+from dpcli.io.containers import MIN_PATIENTS, Table
 from dpcli.io.times import as_times, past_midnight
 from dpcli.preparation.ledger import Ledger
 from dpcli.preparation.settings import PrepareSettings
@@ -42,12 +42,20 @@ class Extract:
     def cohort(self) -> Cohort:
         return Cohort(Table(self.roles), np.arange(len(self)), self.trajectory)
 
-    @property
+    @cached_property
     def trajectories(self) -> Trajectories:
-        return self.cohort.trajectories
+        """The layout of rows and patients alone. `cohort.trajectories` has the other roles."""
+        patients = self.roles.select(pl.selectors.by_name("patient_id", require_all=False))
+        return Cohort(Table(patients), np.arange(len(self)), self.trajectory).trajectories
 
     def with_roles(self, *columns: pl.Series) -> "Extract":
-        return Extract(self.source, self.rows, self.roles.with_columns(columns), self.trajectory)
+        return self.with_parts(roles=self.roles.with_columns(columns))
+
+    def with_parts(self, **parts: pl.DataFrame) -> "Extract":
+        """Replace `source` or `roles` for the same rows, whose layout is then worked out once."""
+        other = replace(self, **parts)  # type: ignore[arg-type]
+        vars(other)["trajectories"] = self.trajectories
+        return other
 
     def subset(self, keep: Bools) -> "Extract":
         if keep.all():
@@ -55,7 +63,7 @@ class Extract:
         trajectory = np.cumsum(np.diff(self.trajectory[keep], prepend=-1) != 0) - 1
         return Extract(self.source, self.rows.filter(keep), self.roles.filter(keep), trajectory)
 
-    @cached_property
+    @property
     def train(self) -> "Extract":
         if not self.cohort.is_train.any():
             raise InputError("no patient is on the training side of the split; lower --test-share")
@@ -76,11 +84,11 @@ class Extract:
         return Extract(self.source, rows, roles, self.trajectory[position])
 
     def latest_start(self) -> float | None:
-        """Return the largest first step, where steps count from the start of each stay."""
+        """Return how late all but ten stays begin, where steps count from the start of each."""
         starts = self.roles["step"].filter(self.trajectories.is_first)
         if not starts.dtype.is_numeric() or (starts == starts.mode()[0]).sum() <= len(starts) / 2:
             return None
-        return float(starts.sort()[-1])
+        return float(starts.sort()[-MIN_PATIENTS if len(starts) > 2 * MIN_PATIENTS else -1])
 
 
 def require_column(name: str, source: pl.DataFrame) -> str:

@@ -1,12 +1,10 @@
 """Blanking what cannot be a measurement: codes for a missing value, and values out of limits."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 from dpcli.cohort.features import has_role
-from dpcli.cohort.identifiers import is_identifier_name
+from dpcli.cohort.identifiers import is_baseline, is_identifier_name
 from dpcli.cohort.selection import is_named, matches
 from dpcli.io.cells import as_numbers
 from dpcli.io.columns import find_name
@@ -21,14 +19,14 @@ CODES = np.array([-1, -9, *NINES, *(-code for code in NINES)], np.float32)
 SCALE_LEVELS = 8  # a scale with fewer levels than this may well begin at -1
 
 
-def find_missing_codes(source: pl.DataFrame, settings: PrepareSettings) -> dict[str, list[float]]:
+def find_missing_codes(extract: Extract, settings: PrepareSettings) -> dict[str, list[float]]:
     """Return by column the usual codes, such as 999 and -1, that stand apart from its values.
 
     A column with `--plausible` limits is judged by those alone.
     """
     limited = [limits.name for limits in _limits(settings)]
     skipped = [name for name in settings.role_columns if name not in settings.dose] + limited
-    found = {}
+    source, found = extract.source, {}
     for column in source:
         name, can_be_number = column.name, column.dtype.is_numeric() or column.dtype == pl.String
         is_label = matches(name, settings.category) or is_identifier_name(name)
@@ -43,16 +41,19 @@ def find_missing_codes(source: pl.DataFrame, settings: PrepareSettings) -> dict[
         if (is_code := values.is_in(CODES.tolist())).any():
             suspects, rest = values.filter(is_code).to_numpy(), values.filter(~is_code).to_numpy()
             counted = zip(*np.unique(suspects, return_counts=True), strict=True)
-            if codes := [float(f"{c:.6g}") for c, n in counted if _stands_apart(c, n, rest)]:
+            # A fixed column loses nothing if -1 is real after all: its indicator marks those stays.
+            is_fixed = is_baseline(extract.column(name), extract.trajectories)
+            if codes := [float(f"{c:.6g}") for c, n in counted if _is_code(c, n, rest, is_fixed)]:
                 found[name] = codes
     return found
 
 
-def _stands_apart(code: float, count: int, rest: Floats) -> bool:
+def _is_code(code: float, count: int, rest: Floats, is_fixed: bool) -> bool:
     if not rest.any():
         return False
     if -10 < code < 0:
-        is_scale = rest.min() < 2 and len(np.unique(rest)) < SCALE_LEVELS
+        n_levels = len(np.unique(rest))
+        is_scale = rest.min() < 2 and n_levels < (2 if is_fixed else SCALE_LEVELS)
         return bool((rest < 0).sum() < count / 10 and not is_scale)
     size = rest / code
     if abs(code) < 100:  # an age, a pulse or a saturation may be 99
@@ -81,7 +82,7 @@ def without_implausible(
             source = source.with_columns(
                 pl.when(is_wrong).then(blank.cast(column.dtype)).otherwise(column).alias(name)
             )
-    return replace(extract, source=source)
+    return extract.with_parts(source=source)
 
 
 def _limits(settings: PrepareSettings) -> list[Limits]:

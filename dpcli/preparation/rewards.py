@@ -34,7 +34,7 @@ class Stakes:
 
     @classmethod
     def fit(cls, train: Extract, step: Ints) -> "Stakes":
-        reward, outwards = train.trajectories.reward, Context(1, ROUND_UP).create_decimal
+        reward, outwards = train.cohort.trajectories.reward, Context(1, ROUND_UP).create_decimal
         extremes = (reward.min(initial=0), reward.max(initial=0), step.max() + 1)
         worst, best, horizon = (float(outwards(f"{extreme:.6g}")) for extreme in extremes)
         return cls(worst, best if worst or best else 1.0, int(horizon))

@@ -60,13 +60,12 @@ def criteria_columns(extract: Extract, settings: PrepareSettings) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def baseline_criteria(train: Extract, settings: PrepareSettings) -> list[str]:
+def baseline_criteria(extract: Extract, settings: PrepareSettings) -> list[str]:
     """Return the columns of the conditions that are known on admission, whatever the lag."""
-    return [
-        name
-        for name in criteria_columns(train, settings)
-        if is_baseline(tidy_labels(train.column(name)), train.trajectories)
-    ]
+    if not (names := criteria_columns(extract, settings)):
+        return []
+    train = extract.train
+    return [n for n in names if is_baseline(tidy_labels(train.column(n)), train.trajectories)]
 
 
 def define(

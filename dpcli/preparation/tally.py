@@ -59,7 +59,7 @@ def count(
     recipe: Recipe,
     ledger: Ledger,
 ) -> PrepareSummary:
-    trajectories = extract.trajectories
+    trajectories = extract.cohort.trajectories
     return PrepareSummary(
         n_rows=len(frame),
         n_trajectories=int(trajectories.is_last.sum()),

@@ -117,6 +117,5 @@ def test_only_vetted_columns_are_features_for_later_steps(by_hand):
     features = choose_features(read_cohort(table), FeatureSettings())
     assert features.clinical == ["drug_previous", "lab", "map"]
     assert features.previous == ["drug_previous"]
-    assert features.indicators == ["lab_ever_measured", "lab_measured"]
     without_lab = choose_features(read_cohort(table), FeatureSettings(exclude=["lab"]))
     assert without_lab.names == ["drug_previous", "first_step", "map"]

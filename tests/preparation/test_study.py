@@ -186,3 +186,10 @@ def test_carried_columns_are_no_features_after_the_header_is_lost(make_extract, 
     again = prepared(stripped, id=None, patient=None, time=None, dose=[], death=None)
     for other in (stripped, again):
         assert choose_features(read_cohort(other), FeatureSettings()).names == expected
+
+
+def test_a_cohort_filtered_by_row_in_another_program_is_refused(make_extract, prepared):
+    frame = prepared(make_extract()).frame
+    read_cohort(Table(frame.filter(pl.col("age") > 50)))
+    with pytest.raises(InputError, match=r"skip rows.*--decide-when"):
+        read_cohort(Table(frame.filter(pl.col("map") < 72)))

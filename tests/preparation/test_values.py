@@ -173,3 +173,9 @@ def test_what_is_running_is_in_the_state_unless_asked(make_extract, prepared):
         assert choose_features(cohort, FeatureSettings()).previous == expected
         before = extract.select(pl.col("fluid").cum_sum().over("stay") - pl.col("fluid"))
         assert np.array_equal(cohort.column("fluid_total"), before["fluid"])
+
+
+def test_minus_one_in_a_fixed_flag_is_missing(make_extract, prepared):
+    extract = make_extract().with_columns(frail=STAY % 2)
+    coded, blank = (changed(extract, "frail", STAY % 7 == 0, value) for value in (-1, None))
+    assert_frame_equal(prepared(coded).frame, prepared(blank).frame)
