@@ -1,8 +1,10 @@
 """Telling a site that never records a treatment from a small one that happened not to give it."""
 
 import numpy as np
+import polars as pl
 
-from dpcli.cohort.transitions import Cohort
+from dpcli.cohort.transitions import UNKNOWN_SITE, Cohort
+from dpcli.io.columns import SITE, as_text, id_codes
 from dpcli.runtime.arrays import Bools, Ints
 
 N_ITERATIONS = 200
@@ -17,13 +19,25 @@ def dose_levels(cohort: Cohort) -> Ints:
 
 
 def is_recorded(cohort: Cohort) -> Bools:
-    """Mark the rows of the sites that record every dose. Elsewhere a zero means "unknown"."""
-    site, patient = cohort.trajectories.site, cohort.trajectories.patient
-    recorded = np.ones(len(cohort), bool)
-    if cohort.doses is not None and site.any():
-        for level in dose_levels(cohort).T:
-            recorded &= records(site, patient, level > 0)[site]
-    return recorded
+    """Mark the rows of the sites that record every dose. Elsewhere a zero means "unknown".
+
+    It is a fact about the source, so the whole table is read, whichever part the cohort is.
+    """
+    doses, frame = cohort.doses, cohort.table.frame
+    if doses is None or len(cohort.site_labels) < 2 or "action" not in frame.columns:
+        return np.ones(len(cohort), bool)
+    who = "patient_id" if "patient_id" in frame.columns else "trajectory_id"
+    seen = frame.select(SITE, who, "action").unique()
+    site = (
+        as_text(seen[SITE]).fill_null(UNKNOWN_SITE).cast(pl.Enum(cohort.site_labels)).to_physical()
+    )
+    patient, action = id_codes(seen[who]), as_text(seen["action"])
+    recording = np.ones(len(cohort.site_labels), bool)
+    for dose in range(len(doses.names)):
+        giving = [label for label, levels in doses.levels.items() if levels[dose]]
+        is_treated = action.is_in(giving).fill_null(False).to_numpy()
+        recording &= records(site.to_numpy().astype(np.int64), patient, is_treated)
+    return recording[cohort.trajectories.site]
 
 
 def records(site: Ints, patient: Ints, is_treated: Bools) -> Bools:

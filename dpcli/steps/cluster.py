@@ -91,7 +91,7 @@ def _grouping(cohort: Cohort, settings: ClusterSettings) -> str:
 
 def _fit_rules(cohort: Cohort, marked: DecisionPoints, settings: ClusterSettings) -> Clustered:
     train = cohort.train
-    running, rows = running_doses(train, marked.features), np.flatnonzero(counted_rows(train))
+    running, rows = running_doses(train, marked.features.names), np.flatnonzero(counted_rows(train))
     if not len(rows):
         return Clustered(dps=marked, summary=ClusterSummary(), clusters=NO_CLUSTERS)
     if len(rows) > MOST_ROWS:  # not by the seed, which should not move a situation
@@ -121,14 +121,12 @@ def _fit_rules(cohort: Cohort, marked: DecisionPoints, settings: ClusterSettings
     unranked = profiles(cohort, boxes.locate(cohort)[: len(cohort)] + 1, k, running, [])
     order = np.argsort([-(profile.disagreement or 0) for profile in unranked], kind="stable")
     boxes = Boxes([found.boxes[box] for box in order])
-    flags = [axis.bound.feature for axis in axes if axis.bound.kind == "flag"]
-    used = [bound.feature for box in found.boxes for bound in box]
-    described = dict.fromkeys([*used, *found.telling, *_by_weight(marked)])
+    wanted = {*marked.similarity.clinical_state, *(b.feature for box in found.boxes for b in box)}
     summary = ClusterSummary(
         fitted_k=k,
         stability=found.stability,
         running=running,
-        described=[name for name in described if name not in flags][:MOST_DESCRIBED],
+        described=[name for name in found.telling if name in wanted][:MOST_DESCRIBED],
     )
     partition = Partition(boxes, np.arange(1, k + 1), [""] * k)
     return Clustered(dps=marked, summary=summary, clusters=partition)
@@ -231,7 +229,7 @@ def _fit_kmeans(
         stability=quality.stability,
         kernel_scale=scale,
         sweep=qualities,
-        running=running_doses(train, marked.features),
+        running=running_doses(train, marked.features.names),
         described=_by_weight(marked)[:MOST_DESCRIBED],
     )
     partition = Partition(Centres(space, centres), np.arange(1, k + 1), [""] * k)
@@ -298,7 +296,7 @@ def _report(record: Clustered, cohort: Cohort, label: Ints) -> None:
         if ranges := [
             f"{feature} {covered.low:g} to {covered.high:g}"
             for feature, covered in (profile.covers.items() if profile else ())
-            if covered.share_measured >= MOSTLY_MEASURED and covered.low < covered.high
+            if covered.share_measured >= MOSTLY_MEASURED and not feature.endswith("_previous")
         ]:
             note("      covers " + ", ".join(ranges[:4]))
     if summary.stability is not None and summary.stability < UNSTABLE:

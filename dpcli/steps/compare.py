@@ -18,7 +18,7 @@ from dpcli.io import storage
 from dpcli.io.columns import SITE, as_text, label_texts, name_key, require_at_most
 from dpcli.io.containers import MIN_PATIENTS, Table
 from dpcli.io.sources import read_table
-from dpcli.policy.strategy import _gives as actions_meeting
+from dpcli.policy.strategy import actions_meeting
 from dpcli.runtime.arrays import Ints
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note

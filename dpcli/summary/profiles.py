@@ -25,7 +25,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Covered:
-    """Where a feature's measured values lie. Each end has MIN_PATIENTS at or beyond it."""
+    """Where a feature's measured values lie. Each end has enough patients at or beyond it."""
 
     low: float
     high: float
@@ -44,9 +44,14 @@ class Profile:
 
 
 def profiles(
-    cohort: Cohort, label: Ints, k: int, running: Sequence[str], features: Sequence[str]
+    cohort: Cohort,
+    label: Ints,
+    k: int,
+    running: Sequence[str],
+    features: Sequence[str],
+    least: int = MIN_PATIENTS,
 ) -> list[Profile]:
-    """Describe clusters 1 to k, given each row's `label`."""
+    """Describe clusters 1 to k, given each row's `label`, by what `least` patients share."""
     counted, patient = counted_rows(cohort), cohort.trajectories.patient
     choice, words = choices(cohort, running)
     members = [np.flatnonzero(counted & (label == number)) for number in range(1, k + 1)]
@@ -55,7 +60,7 @@ def profiles(
         values, is_filled = cohort.states([name])[:, 0], cohort.is_filled(name)
         for rows, covered in zip(members, covers, strict=True):
             measured = rows[~is_filled[rows]]
-            if ends := inner_range(values[measured], patient[measured]):
+            if ends := inner_range(values[measured], patient[measured], least):
                 covered[name] = Covered(*ends, len(measured) / len(rows))
     found = []
     for rows, covered in zip(members, covers, strict=True):
@@ -64,21 +69,23 @@ def profiles(
         listed = [
             Choice(words[code], float(shares[code]), int(n_patients[code]))
             for code in np.argsort(-shares, kind="stable")
-            if n_patients[code] >= MIN_PATIENTS
+            if n_patients[code] >= least
         ]
         disagreement = float(1 - shares.max()) if listed else None
         found.append(Profile(len(rows), n_distinct(patient[rows]), disagreement, listed, covered))
     return found
 
 
-def inner_range(values: Floats, patient: Ints) -> tuple[float, float] | None:
+def inner_range(
+    values: Floats, patient: Ints, least: int = MIN_PATIENTS
+) -> tuple[float, float] | None:
     """Return the 1st and 99th percentiles, moved inwards where too few patients reach them."""
-    if n_distinct(patient) < 2 * MIN_PATIENTS:
+    if n_distinct(patient) < 2 * max(least, 1):
         return None
     ends = []
     for sign in (-1, 1):
         furthest = np.full(patient.max() + 1, -np.inf)
         np.maximum.at(furthest, patient, sign * values)
         quantile = np.quantile(sign * values, 1 - TAIL, method="lower")
-        ends.append(float(f"{sign * min(np.sort(furthest)[-MIN_PATIENTS], quantile):.3g}") + 0.0)
+        ends.append(float(f"{sign * min(np.sort(furthest)[-max(least, 1)], quantile):.3g}") + 0.0)
     return ends[0], ends[1]

@@ -85,7 +85,7 @@ class _Node:
 @dataclass(frozen=True)
 class Found:
     boxes: list[list[Bound]]
-    telling: list[str]  # every feature that the choice was seen to depend on
+    telling: list[str]  # the numeric features, those that best describe the situations first
     stability: float | None
 
 
@@ -144,7 +144,7 @@ def _trial(seed: int | None, logged: Logged, least: float, most: int | None) -> 
     if seed is not None:
         copies = np.random.default_rng(seed).poisson(copies).astype(float)
     root = _Grower(logged, copies, least).grow(np.arange(len(logged.choice)), {}, 0)
-    telling = dict.fromkeys(b.feature for node in root.walk() for b in node.bounds.values())
+    cut_on = [axis for node in root.walk() for axis in node.bounds]
     _prune(root, most)
     ranked = sorted(root.situations(), key=lambda node: node.counts.max() / node.counts.sum())
     label, boxes = np.zeros(len(logged.choice), int), []
@@ -153,7 +153,23 @@ def _trial(seed: int | None, logged: Logged, least: float, most: int | None) -> 
         boxes.append(
             [_worded(bound, logged.axes[n], node.rows) for n, bound in node.bounds.items()]
         )
-    return Found(boxes, list(telling), None), label
+    used = [axis for node in ranked for axis in node.bounds]
+    apart = np.argsort([-_separation(axis, label > 0) for axis in logged.axes], kind="stable")
+    bounds = [logged.axes[axis].bound for axis in dict.fromkeys([*used, *cut_on, *apart])]
+    return Found(boxes, [bound.feature for bound in bounds if bound.kind != "flag"], None), label
+
+
+def _separation(axis: Axis, inside: Bools) -> float:
+    """Return how far a feature's mean in the situations is from its mean elsewhere, in spreads.
+
+    It is scaled by the share of their rows that had it measured.
+    """
+    measured = ~axis.is_filled
+    within, beyond = axis.codes[inside & measured], axis.codes[~inside & measured]
+    if not len(within) or not len(beyond):
+        return 0.0
+    gap = abs(within.mean() - beyond.mean()) / (axis.codes[measured].std() + 1e-9)
+    return float(gap * len(within) / inside.sum())
 
 
 def _worded(bound: Bound, axis: Axis, rows: Ints) -> Bound:
@@ -170,13 +186,7 @@ class _Grower:
     def grow(self, rows: Ints, bounds: dict[int, Bound], depth: int) -> _Node:
         logged, weight = self.logged, self.weight[rows]
         counts = np.bincount(logged.choice[rows], weight, self.n_choices).astype(float)
-        dissent = rows[logged.choice[rows] != counts.argmax()]
-        is_divided = (
-            n_distinct(logged.patient[dissent]) >= MIN_PATIENTS
-            and self.weight[dissent].sum() >= self.least * weight.sum() > 0
-            and weight @ logged.disagreement[rows] >= MODELLED_SHARE * self.least * weight.sum()
-        )
-        node = _Node(rows, bounds, counts, bool(is_divided))
+        node = _Node(rows, bounds, counts, self._is_divided(rows, counts))
         split = self._by_running(node)
         node.is_fixed = split is not None
         might_be_divided = (logged.disagreement[rows] >= MODELLED_SHARE * self.least).any()
@@ -192,6 +202,17 @@ class _Grower:
                 self.grow(rows[~is_low], bounds | {number: replace(bound, above=limit)}, depth),
             ]
         return node
+
+    def _is_divided(self, rows: Ints, counts: Floats) -> bool:
+        """Allow one standard error, or a small situation near the limit would come and go."""
+        patient, total = self.logged.patient[rows], counts.sum()
+        differs = self.logged.choice[rows] != counts.argmax()
+        if n_distinct(patient[differs]) < MIN_PATIENTS or not total:
+            return False
+        share = 1 - counts.max() / total
+        error = np.sqrt(self.copies @ np.bincount(patient, differs - share, len(self.copies)) ** 2)
+        modelled = self.weight[rows] @ self.logged.disagreement[rows] / total
+        return bool(share + error / total >= self.least and modelled >= MODELLED_SHARE * self.least)
 
     def _by_running(self, node: _Node) -> tuple[int, int] | None:
         for number, axis in enumerate(self.logged.axes):

@@ -9,6 +9,7 @@ from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 from dpcli.stats.learner import Sample
+from dpcli.summary.choices import changes
 from dpcli.support.disagreement import Practice, fit_practice
 from dpcli.support.evidence import counted_rows, decisions
 from dpcli.support.precedents import Precedents
@@ -72,7 +73,9 @@ def learn_practice(cohort: Cohort, names: list[str], seed: int) -> tuple[Practic
     is_train = np.r_[cohort.is_train, np.zeros(len(states) - len(cohort), bool)]
     unseen, states = states[~is_train], states if is_train.all() else states[is_train]
     sample = Sample(states, logged.patient, logged.site)
-    practice, held_out = fit_practice(names, sample, logged.action, counted_rows(train), seed)
+    practice, held_out = fit_practice(
+        names, sample, changes(train, names), counted_rows(train), seed
+    )
     disagreement = np.empty(len(is_train), np.float32)
     disagreement[is_train], disagreement[~is_train] = held_out, practice.disagreement(unseen)
     return practice, disagreement
