@@ -10,9 +10,10 @@ from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot
 from dpcli.report.sections.clusters import Clustering
 from dpcli.report.sections.moves import SIDE_BY_SIDE, Transitions
+from dpcli.report.sections.sites import Practice, Sites
 from dpcli.report.sections.situations import Card
 from dpcli.report.sections.verdict import Comparison, Family, Tests
-from dpcli.report.wording import counted, number, plain
+from dpcli.report.wording import counted, number, odds, percent, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +30,13 @@ def list_charts(contents: Contents) -> list[Chart]:
         charts += _of_the_clusters(contents.clustering)
     if contents.transitions:
         charts += _of_the_moves(contents.transitions)
+    for place, practice in enumerate(funnels(contents.sites), 1):
+        charts.append(_funnel(practice, numbered("funnel", place)))
     return [*charts, *_of_the_tests(contents.tests)]
+
+
+def funnels(compared: Sequence[Sites]) -> list[Practice]:
+    return [practice for groups in compared for practice in groups.overall if practice.sites]
 
 
 def numbered(name: str, number: int) -> str:
@@ -96,6 +103,23 @@ def _of_the_moves(moves: Transitions) -> Iterator[Chart]:
         4 if n_clusters <= 12 else 2,
         moves.ends,
     )
+
+
+def _funnel(practice: Practice, name: str) -> Chart:
+    spots = [
+        Spot(
+            site.precision,
+            site.ratio,
+            f"{site.label}: gave it at {percent(site.observed)} of decisions, against "
+            f"{percent(site.expected)} expected; odds ratio {odds(site.odds_ratio.value)}"
+            + "; stands out"
+            * site.is_outlier,
+            site.label,
+        )
+        for site in sorted(practice.sites, key=lambda site: site.precision)
+    ]
+    title = f"Observed against expected use of {practice.treatment}"
+    return Chart(name, title, _later("curves.funnel_plot", practice), spots)
 
 
 def _of_the_tests(tests: Tests) -> Iterator[Chart]:

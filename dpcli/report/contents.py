@@ -16,6 +16,7 @@ from dpcli.report.sections.similarity import (
     decisions_section,
     similarity_section,
 )
+from dpcli.report.sections.sites import Sites, site_noun, sites_section
 from dpcli.report.sections.situations import Situations, situation_labels, situations_section
 from dpcli.report.sections.study import Criteria, Study, criteria_section, study_section
 from dpcli.report.sections.verdict import Tests, tests_section
@@ -28,10 +29,12 @@ class Contents:
     is_simulated: bool
     step: str  # what one row is called, such as "hour"
     event: str | None  # what ends a stay badly, such as "death"; None: the outcome is a reward
+    site_noun: str
     criteria: Criteria
     study: Study | None
     situations: Situations | None
     lookup: Lookup | None
+    sites: list[Sites]
     tests: Tests
     protocol: list[ProtocolLine]
     similarity: Similarity | None
@@ -55,10 +58,12 @@ def summarise(results: Results) -> Contents:
         is_simulated=results.is_simulated,
         step=results.glossary.step,
         event=results.event if is_death else None,
+        site_noun=site_noun(results),
         criteria=criteria,
         study=study_section(results, endings),
         situations=situations,
         lookup=lookup_section(results, endings, label, situations.described if situations else []),
+        sites=sites_section(results),
         tests=tests,
         protocol=protocol_section(results, criteria, tests),
         similarity=similarity_section(results),

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dpcli.report import wording
-from dpcli.report.charts import numbered
+from dpcli.report.charts import funnels, numbered
 from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot, cluster_colour, house_style, render
 from dpcli.report.sections.verdict import view_of
@@ -35,7 +35,8 @@ def build_page(
         finalize=_as_text,
     )
     environment.filters |= {
-        name: getattr(wording, name) for name in ("counted", "listed", "number", "percent", "plain")
+        name: getattr(wording, name)
+        for name in ("counted", "listed", "number", "odds", "percent", "plain")
     }
     environment.filters |= {"part_name": part_name, "data": _data, "first_capital": _first_capital}
     environment.tests["nan"] = np.isnan
@@ -47,7 +48,8 @@ def build_page(
         "view_of": view_of,
         "place": _place,
         "tables": tables,
-        "sites": None,
+        "numbered": numbered,
+        "funnels": funnels(contents.sites),
         "steps": steps,
         # The browser runs this script and no other, whatever a column may be called.
         "script": Markup(script),

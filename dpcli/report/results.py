@@ -18,6 +18,7 @@ from dpcli.artifacts.plan import Planned
 from dpcli.artifacts.policy import FittedPolicy
 from dpcli.artifacts.record import Record
 from dpcli.artifacts.simulated import Simulated
+from dpcli.artifacts.sites import Compared
 from dpcli.cohort.codebook import Codebook
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.evaluation.endpoints import event_name
@@ -42,6 +43,7 @@ SHOWN = (
     FittedPolicy,
     Evaluation,
     Clustered,
+    Compared,
     Compressed,
     Planned,
     Pooled,
@@ -168,7 +170,7 @@ class Results:
             doses=doses,
             running=self.clustered.summary.running if self.clustered else (),
             flags=set(filter(self._is_flag, self.features)),
-            step_hours=getattr(self.prepared, "step_hours", None),
+            step_hours=self.prepared.step_hours if self.prepared else None,
         )
 
     def measured(self, name: str) -> Floats:
@@ -213,7 +215,7 @@ def gather(
     for kind in kinds:
         if kind not in STEP_OF:
             raise InputError(f"a report has no place for a {kind} file; leave it out")
-        if kinds.count(kind) > 1 and kind not in TESTS:
+        if kinds.count(kind) > 1 and kind not in (*TESTS, Compared.KIND):
             raise InputError(f"two different {kind} files were given; a report takes one of a kind")
     order = {step: place for place, step in enumerate(steps or STEP_OF.values())}
     order[STEP_OF[Simulated.KIND]] = -1  # the table comes first, whoever made it
@@ -259,6 +261,8 @@ def _require_one_analysis(results: Results) -> None:
 def _identity(record: Record) -> object:
     if isinstance(record, Clustered):
         return record.summary, record.clusters.names, record.clusters.descriptions
+    if isinstance(record, Compared):
+        return None  # one analysis may compare its sites and its years
     if isinstance(record, Simulated):
         return record.simulation
     return getattr(record, "summary", None)

@@ -24,6 +24,10 @@ def plain(value: float, digits: int = 6) -> str:
     return text.replace("-", "−")
 
 
+def odds(ratio: float, decimals: int = 2) -> str:
+    return number(ratio, decimals if ratio < 10 else 0) if ratio >= 0.005 else "<0.01"
+
+
 def counted(count: int | str) -> str:
     return count if isinstance(count, str) else f"{count:,}"
 

@@ -6,7 +6,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dpcli.report.drawing import BLUE, COLUMN_WIDTH, GREY, INK, Spot, fitted_label, new_figure
+from dpcli.report.drawing import (
+    BLUE,
+    COLUMN_WIDTH,
+    GREY,
+    INK,
+    PALE,
+    VERMILION,
+    Spot,
+    fitted_label,
+    new_figure,
+)
+from dpcli.report.sections.sites import Practice
 from dpcli.report.sections.verdict import Family, Incidence
 
 
@@ -16,6 +27,21 @@ def _narrow(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     axes.set(xlabel=fitted_label(xlabel, 46), ylabel=fitted_label(ylabel, 34, lines=3))
     axes.grid(axis="y")
     return figure, axes
+
+
+def funnel_plot(practice: Practice) -> Figure:
+    """On these axes a site is an outlier exactly when it lies outside the funnel."""
+    figure, axes = _narrow("Amount of evidence (expected ÷ its error)", "Given ÷ expected")
+    x, y, is_out = np.array([(s.precision, s.ratio, s.is_outlier) for s in practice.sites]).T
+    across = np.linspace(0.6 * x.min(), 1.1 * x.max(), 60)
+    margin = practice.outlier_limit / across
+    axes.fill_between(across, 1 - margin, 1 + margin, color=PALE, linewidth=0)
+    axes.axhline(1, color=INK, linewidth=0.9)
+    axes.plot(x[is_out == 0], y[is_out == 0], "o", color=BLUE, markersize=4)
+    axes.plot(x[is_out == 1], y[is_out == 1], "D", color=VERMILION, markersize=4.5)
+    reach = 1.15 * max(np.abs(y - 1).max(), practice.outlier_limit / np.median(x))
+    axes.set(xlim=(across[0], across[-1]), ylim=(max(1 - reach, -0.05), 1 + reach))
+    return figure
 
 
 def threshold_curve(family: Family, spots: Sequence[Spot]) -> Figure:

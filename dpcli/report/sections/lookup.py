@@ -25,6 +25,7 @@ FIELDS = 6  # asked for in all, unless the situations' wording needs more
 class Field:
     label: str
     is_flag: bool
+    is_dose: bool
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,11 @@ def lookup_section(
             beyond += _beyond(results, endings, name, limits)
     return Lookup(
         fields=[
-            Field(glossary.feature(name) if flag else glossary.titled(name), flag)
+            Field(
+                glossary.feature(name) if flag else glossary.titled(name),
+                flag,
+                _is_dose(results, name),
+            )
             for name, flag in zip(names, is_flag, strict=True)
         ],
         regions=[r for card in cards for r in _regions(card, names, ranges[card.number])],
@@ -115,7 +120,11 @@ def _is_on_or_off(results: Results, name: str, cards: Sequence[Card]) -> bool:
     """A dose is asked for as yes or no where no situation depends on its size."""
     bounds = [bound for card in cards for box in card.boxes for bound in box]
     cuts = {cut for b in bounds if b.feature == name for cut in (b.above, b.up_to)} - {None}
-    return results.codebook.describe(name).kind in ("previous", "total") and cuts == {0}
+    return _is_dose(results, name) and cuts == {0}
+
+
+def _is_dose(results: Results, name: str) -> bool:
+    return results.codebook.describe(name).kind in ("previous", "total", "recent")
 
 
 def _stretched(field: int, name: str, covered: Covered, card: Card) -> Limit:

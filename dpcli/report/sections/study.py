@@ -89,7 +89,7 @@ def criteria_section(results: Results) -> Criteria:
     if results.prepared is None:
         return Criteria()
     settings = results.prepared.recipe.settings
-    stated = (getattr(settings, n, []) for n in ("include", "start_when", "decide_when"))
+    stated = settings.include, settings.start_when, settings.decide_when
     return Criteria(*(results.glossary.conditions(parse_conditions(texts)) for texts in stated))
 
 

@@ -74,7 +74,7 @@ function sortAndFilter(form) {
 function explore(figure) {
   const spots = all(".spot", figure);
   const slider = one("input[type=range]", figure);
-  const picker = one("select", figure.closest("section"));
+  const picker = one(".site-picker", figure.closest("section"));
   const read = spot => { one(".readout", figure).value = spot ? spot.title : ""; };
 
   function pick(spot) {
@@ -113,7 +113,7 @@ function explore(figure) {
 
 function pickSite(picker) {
   picker.addEventListener("input", () => {
-    for (const row of all("#sites tr[data-key]")) {
+    for (const row of all("tr[data-key]", picker.closest("section"))) {
       row.classList.toggle("picked", row.dataset.key === picker.value);
     }
   });
@@ -122,6 +122,6 @@ function pickSite(picker) {
 all(".interactive").forEach(part => { part.hidden = false; });
 all("#look-up-form").forEach(lookUp);
 all("#card-controls").forEach(sortAndFilter);
-all("#site-picker").forEach(pickSite);
+all(".site-picker").forEach(pickSite);
 all("figure").filter(figure => one(".spot", figure)).forEach(explore);
 addEventListener("beforeprint", () => all("details").forEach(details => { details.open = true; }));
