@@ -10,7 +10,7 @@ WRITE = --config $(CONFIG) --quiet -o $@
 # `evaluate --require` writes its file and then fails; the next make must not take it for a pass.
 .DELETE_ON_ERROR:
 
-$(OUT)/report.html: $(OUT)/evaluation.parquet $(OUT)/plan.npz
+$(OUT)/report.html: $(OUT)/evaluation.parquet $(OUT)/plan-evaluation.parquet
 	$(DPCLI) report $(OUT) $(WRITE)
 
 $(OUT)/cohort.parquet: $(EXTRACT) $(CONFIG)
@@ -37,3 +37,6 @@ $(OUT)/mdp.npz: $(OUT)/clusters.parquet
 
 $(OUT)/plan.npz: $(OUT)/mdp.npz
 	$(DPCLI) plan $< $(WRITE)
+
+$(OUT)/plan-evaluation.parquet: $(OUT)/clusters.parquet $(OUT)/plan.npz
+	$(DPCLI) evaluate $< --policy $(OUT)/plan.npz $(WRITE)

@@ -9,11 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
+import numpy as np
+import polars as pl
 import typer
 
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
-from dpcli.io.atomic import restrict
+from dpcli.io.access import restrict
 from dpcli.io.containers import Archive, Table
 from dpcli.io.folder import COHORT, RunFolder, open_folder
 from dpcli.io.sources import read_extract
@@ -27,6 +29,7 @@ from dpcli.runtime.progress import note
 from dpcli.runtime.settings import FeatureSettings, Settings, flag
 from dpcli.steps import RUN_FILES
 from dpcli.steps.cluster import cluster
+from dpcli.steps.compare import CompareSettings, compare
 from dpcli.steps.compress import CompressSettings, compress
 from dpcli.steps.evaluate import EvaluateSettings, evaluate, require_verdict
 from dpcli.steps.find_dps import SupportSettings, find_dps
@@ -36,6 +39,7 @@ from dpcli.steps.plan import PlanSettings, plan
 from dpcli.steps.prepare import prepare
 from dpcli.steps.report import render_report
 from dpcli.summary.settings import ClusterSettings
+from dpcli.support.evidence import counted_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,7 @@ class RunSettings:
     fit_q: PolicySettings = field(default_factory=PolicySettings)
     evaluate: EvaluateSettings = field(default_factory=EvaluateSettings)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    compare: CompareSettings = field(default_factory=CompareSettings)
     compress: CompressSettings = field(default_factory=CompressSettings)
     plan: PlanSettings = field(default_factory=PlanSettings)
     report: ReportSettings = field(default_factory=ReportSettings)
@@ -54,7 +59,10 @@ class RunSettings:
 Made = TypeVar("Made", Table, Archive)
 Chooser = TypeVar("Chooser", bound=FeatureSettings)
 Toml = Mapping[str, Any] | None
+Folder = str | os.PathLike[str] | None
 REPORT = "report.html"
+# What `evaluate` is asked beside the policy, and is not asked again of the plan or the rules.
+ONE_QUESTION: dict[str, Any] = {"always": [], "policy_column": [], "require": None}
 FEATURE_OPTIONS = set(FeatureSettings.model_fields)
 
 
@@ -66,7 +74,8 @@ def run(
     like: Table | Archive | None = None,
     rules: Toml = None,
     overrides: Toml = None,
-    figures: str | os.PathLike[str] | None = None,
+    figures: Folder = None,
+    tables: Folder = None,
 ) -> None:
     """Take the table in the file `source` through every step, into the folder `output`.
 
@@ -75,33 +84,97 @@ def run(
     """
     settings = settings or RunSettings()
     cohort = read_extract(source, settings.prepare)
-    is_raw = cohort.header.kind == "table"
+    is_raw = cohort.header.kind in ("table", "extract")
     if not is_raw:
         _refuse_another_preparation(cohort, settings.prepare, like)
     origins = cohort.origins + (like.origins if like else ())
-    with open_folder(
-        Path(output), RUN_FILES, RUN_FILES if is_raw else RUN_FILES[1:], origins
-    ) as folder:
-        if is_raw:
-            cohort = _step(folder, COHORT, prepare, cohort, settings.prepare, like)
+    names = [name for name in RUN_FILES if is_raw or name != COHORT]
+    with open_folder(Path(output), RUN_FILES, names, origins) as folder:
+        made = _Results(folder)
+        if is_raw:  # and the extract is let go
+            cohort = made.step(COHORT, prepare, cohort, settings.prepare, like)
             settings = replace(
                 settings,
                 learn_kernel=_without_applied(settings.learn_kernel, settings.prepare),
                 evaluate=_without_applied(settings.evaluate, settings.prepare),
             )
-        read_cohort(cohort).train.require("action", "reward")  # now, not minutes later
-        step = partial(_step, folder)
-        kernel = step("kernel.npz", learn_kernel, cohort, settings.learn_kernel)
-        dps = step("dps.parquet", find_dps, cohort, kernel, settings.find_dps)
-        policy = step("policy.npz", fit_q, dps, settings.fit_q, rules)
-        scores = step("evaluation.parquet", evaluate, cohort, {"policy": policy}, settings.evaluate)
-        clusters = step("clusters.parquet", cluster, dps, settings.cluster)
-        mdp = step("mdp.npz", compress, clusters, settings.compress)
-        chosen = step("plan.npz", plan, mdp, settings.plan, overrides)
-        results = (cohort, kernel, dps, policy, scores, clusters, mdp, chosen)
-        _report(folder, results, settings.report, figures)
+        made.artifacts[COHORT] = cohort
+        scores = _analyse(made, cohort, settings, rules, overrides)
+        made.report(settings.report, figures, tables)
     note(f"Done: open {Path(output) / REPORT}")
     require_verdict(scores, settings.evaluate)
+
+
+def _analyse(
+    made: "_Results", cohort: Table, settings: RunSettings, rules: Toml, overrides: Toml
+) -> Table:
+    """Make every file between the cohort and the report, and return the policy's evaluation."""
+    rows, step = read_cohort(cohort), made.step
+    rows.train.require("action", "reward")  # now, not minutes later
+    has_test_rows = not rows.is_train.all()
+    has_sites = len(np.unique(rows.trajectories.site[counted_rows(rows)])) > 1
+    del rows
+    alone = settings.evaluate.model_copy(update=ONE_QUESTION)
+    kernel = step("kernel.npz", learn_kernel, cohort, settings.learn_kernel)
+    dps = step("dps.parquet", find_dps, cohort, kernel, settings.find_dps)
+    policy = step("policy.npz", fit_q, dps, settings.fit_q, rules)
+    scores = step("evaluation.parquet", evaluate, cohort, {"policy": policy}, settings.evaluate)
+    clusters = step("clusters.parquet", cluster, dps, settings.cluster)
+    if has_sites or settings.compare.by:
+        step("sites.parquet", compare, clusters, settings.compare)
+    mdp = step("mdp.npz", compress, clusters, settings.compress)
+    chosen = step("plan.npz", plan, mdp, settings.plan, overrides)
+    if has_test_rows:
+        step("plan-evaluation.parquet", evaluate, clusters, {"plan": chosen}, alone)
+    else:
+        note("The table has no test rows, so the plan is untested and stays out of the report.")
+    return scores
+
+
+@dataclass(frozen=True)
+class _Results:
+    """The artifacts of this run so far, by file name."""
+
+    folder: RunFolder
+    artifacts: dict[str, Table | Archive] = field(default_factory=dict)
+
+    def step(self, name: str, make: Callable[..., Made], *arguments: Any) -> Made:
+        """Return `make(*arguments)`, from the folder if it is there and into the folder if not."""
+        key, command = _key(name, arguments), make.__name__.replace("_", "-")
+        if path := self.folder.find(name, key):
+            note(f"[{command}] {name} is up to date.")
+            made = storage.read(path)
+            made.origins = tuple(self.folder.origins)
+            if made.is_patient_level:
+                restrict(path, self.folder.origins)
+            if isinstance(made, Table) and isinstance(arguments[0], Table):
+                made.frame = _sharing_columns(made.frame, arguments[0].frame)
+        else:
+            note(f"[{command}] {name}")
+            made = make(*arguments)
+            self.folder.add(name, key, partial(storage.write, made))
+        self.artifacts[name] = made
+        return cast(Made, made)
+
+    def report(self, settings: ReportSettings, figures: Folder, tables: Folder) -> None:
+        results = list(self.artifacts.values())
+        key = _key(REPORT, [results, settings])
+        if figures is tables is None and self.folder.find(REPORT, key):
+            note(f"[report] {REPORT} is up to date.")
+            return
+        note(f"[report] {REPORT}")
+        page = render_report(results, settings)
+        if figures is not None:
+            page.write_figures(Path(figures))
+        if tables is not None:
+            page.write_tables(Path(tables))
+        self.folder.add(REPORT, key, page.write)
+
+
+def _sharing_columns(stored: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+    """Hold once what a step only passed on, as a run that starts afresh does."""
+    common = (column for column in earlier if column.name in stored.columns)
+    return stored.with_columns(c for c in common if c.equals(stored[c.name], check_dtypes=True))
 
 
 def _refuse_another_preparation(
@@ -123,39 +196,6 @@ def _without_applied(settings: Chooser, applied: PrepareSettings) -> Chooser:
     """Drop a choice of features that `prepare` has already made."""
     same = {key for key in FEATURE_OPTIONS if getattr(settings, key) == getattr(applied, key)}
     return type(settings)(**settings.model_dump(exclude_unset=True, exclude=same))
-
-
-def _step(folder: RunFolder, name: str, make: Callable[..., Made], *arguments: Any) -> Made:
-    """Return `make(*arguments)`, from the folder if it is there and into the folder if not."""
-    key, command = _key(name, arguments), make.__name__.replace("_", "-")
-    if path := folder.find(name, key):
-        note(f"[{command}] {name} is up to date.")
-        stored = storage.read(path)
-        stored.origins = tuple(folder.origins)
-        if stored.is_patient_level:
-            restrict(path, folder.origins)
-        return cast(Made, stored)
-    note(f"[{command}]")
-    made = make(*arguments)
-    folder.add(name, key, partial(storage.write, made))
-    return made
-
-
-def _report(
-    folder: RunFolder,
-    results: Sequence[Table | Archive],
-    settings: ReportSettings,
-    figures: str | os.PathLike[str] | None,
-) -> None:
-    key = _key(REPORT, [results, settings])
-    if figures is None and folder.find(REPORT, key):
-        note(f"[report] {REPORT} is up to date.")
-        return
-    note("[report]")
-    page = render_report(results, settings)
-    if figures is not None:
-        page.write_figures(Path(figures))
-    folder.add(REPORT, key, page.write)
 
 
 def _key(name: str, arguments: Sequence[Any]) -> str:
@@ -182,6 +222,7 @@ def command(
     rules: Annotated[Path | None, typer.Option(help="Contraindications, for fit-q.")] = None,
     overrides: Annotated[Path | None, typer.Option(help="Experts' overrides, for plan.")] = None,
     figures: Annotated[Path | None, typer.Option(help="Also save the figures here.")] = None,
+    tables: Annotated[Path | None, typer.Option(help="Also save a paper's tables here.")] = None,
 ) -> None:
     """It runs prepare (unless the table is prepared), learn-kernel, find-dps, fit-q, evaluate,
     cluster, compress, plan and report. Listed below are the options of prepare. Those of the later
@@ -198,4 +239,5 @@ def command(
         rules=read_toml(rules) if rules else None,
         overrides=read_toml(overrides) if overrides else None,
         figures=figures,
+        tables=tables,
     )

@@ -81,7 +81,7 @@ def solve(problem: Problem, confidence: float) -> Ints:
 def _choice_matters(problem: Problem, confidence: float) -> Bools:
     """Test in each draw that some advantage over the fallbacks, at any node, is not zero.
 
-    The largest z finds one strong effect (with Šidák's correction), and the sum of squares finds
+    The largest |z| finds one strong effect (with Šidák's correction), and the sum of squares finds
     many weak ones (as a scaled chi-square with its mean and variance, after Satterthwaite). A
     useless treatment passes either with a chance of at most (1 - confidence) / 2.
     """
@@ -94,7 +94,7 @@ def _choice_matters(problem: Problem, confidence: float) -> Bools:
     noise = z[1:] - z[1:].mean(axis=0)
     noise /= np.linalg.norm(noise, axis=0).clip(min=TIE)
     scale = max(np.square(noise.T @ noise).sum() / n, 1)
-    is_strong = z.max(axis=1) > ndtri((1 - level) ** (1 / n))
+    is_strong = np.abs(z).max(axis=1) > ndtri((1 + (1 - level) ** (1 / n)) / 2)
     return is_certain | is_strong | (np.square(z).sum(axis=1) > scale * chdtri(n / scale, level))
 
 

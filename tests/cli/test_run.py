@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -16,6 +17,13 @@ from dpcli.steps import RUN_FILES
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 RUN = "run hypotension.csv --config dpcli.toml -o out"
+NOT_IN_THE_DEMO = {
+    "policy.toml",
+    "rules-evaluation.parquet",
+    "choices.parquet",
+    "sites.parquet",
+    "strategies-evaluation.parquet",
+}
 
 
 @pytest.fixture
@@ -31,11 +39,12 @@ def contents(folder):
 
 
 def steps_run(log):
-    return [line[1:-1] for line in log.splitlines() if line.startswith("[") and line.endswith("]")]
+    """Name the files that were made afresh."""
+    return re.findall(r"^\[[a-z-]+\] (\S+)$", log, re.MULTILINE)
 
 
 def test_the_demo_finds_the_gain_that_its_world_holds(demo):
-    assert tuple(contents(demo)) == RUN_FILES
+    assert set(RUN_FILES) - set(contents(demo)) == NOT_IN_THE_DEMO
     primary = pl.read_parquet(demo / "evaluation.parquet").filter("primary")
     assert primary.select("policy", "verdict").rows() == [("policy", "better")]
 
@@ -59,25 +68,25 @@ def test_another_extract_or_other_code_starts_again(call, out, tmp_path, monkeyp
         extract = tmp_path / "hypotension.csv"
         pl.read_csv(extract).with_columns(pl.col("age") + 1).write_csv(extract)
         os.utime(extract, (0, 0))
-    assert steps_run(call(RUN, status=2).stderr) == ["prepare", "learn-kernel"]
+    assert steps_run(call(RUN, status=2).stderr) == ["cohort.parquet", "kernel.npz"]
 
 
 def test_a_failure_midway_leaves_the_earlier_result_whole(call, out, demo):
     log = call(f"{RUN} --clusters 2 --drop 9 --horizon 2", status=2).stderr
-    assert steps_run(log) == ["evaluate", "cluster"]
+    assert steps_run(log) == ["evaluation.parquet", "clusters.parquet"]
     assert contents(out) == contents(demo)
 
 
 def test_a_killed_run_resumes_to_the_same_bytes(call, out, demo, tmp_path):
-    for name in RUN_FILES[6:]:
+    for name in RUN_FILES[RUN_FILES.index("mdp.npz") :]:
         (out / name).unlink()
     command = [sys.executable, "-m", "dpcli", *RUN.split()]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
-        assert "[plan]\n" in job.stderr
+        assert "[plan] plan.npz\n" in job.stderr
         job.kill()
     assert job.returncode == -signal.SIGKILL
     assert "report.html" not in contents(out)
-    assert "compress" not in steps_run(call(RUN).stderr)
+    assert "mdp.npz" not in steps_run(call(RUN).stderr)
     assert contents(out) == contents(demo)
 
 
@@ -93,9 +102,11 @@ def test_changes_repeat_only_their_steps_and_a_gate_comes_last(call, out, demo, 
         config.write('[plan]\nmin_patients = 30\noverrides = "experts.toml"\noutput = "elsewhere"')
     # Hardly a stay ends within one step, so there is nothing to gain.
     command = f"{RUN} --require better --horizon 1"
-    assert steps_run(call(command, status=3).stderr) == ["evaluate", "plan", "report"]
+    repeated = steps_run(call(command, status=3).stderr)
     changed = [name for name, payload in contents(demo).items() if contents(out)[name] != payload]
-    assert changed == ["evaluation.parquet", "plan.npz", "report.html"]
+    assert changed == repeated
+    assert {name for name in changed if name.endswith(".npz")} == {"plan.npz"}
+    assert "evaluation.parquet" in changed and "clusters.parquet" not in changed
     header = storage.read(out / "plan.npz").header
     assert header.settings["min_patients"] == 30
     assert header.summary["plan"]["end_rewards"]["dead"] == -2
@@ -122,7 +133,7 @@ def test_kept_files_are_closed_when_the_extract_is(call, out, tmp_path):
 )
 def test_a_hopeless_run_is_refused_before_any_fitting(call, out, demo, arguments, message):
     log = call(f"run {arguments}", status=2).stderr
-    assert message in log and "learn-kernel" not in steps_run(log)
+    assert message in log and "kernel.npz" not in steps_run(log)
     assert contents(out) == contents(demo)
 
 
@@ -142,4 +153,4 @@ def test_the_sample_makefile_gives_the_bytes_of_run_as_cron_would_start_it(demo,
         start_new_session=True,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
-    assert [name for name in RUN_FILES if contents(tmp_path)[name] != contents(demo)[name]] == []
+    assert [name for name, made in contents(demo).items() if contents(tmp_path)[name] != made] == []
