@@ -113,7 +113,9 @@ def _later_rows(chart: _Chart, names: Sequence[str]) -> dict[str, str]:
         for made, how in ((ahead, "a copy of a later"), (ahead - values, "the coming change in")):
             for x, y in match(made, latest) if steps == 1 or made is ahead else ():
                 y_starts_empty = _is_padding(values[chart.row == chart.first], y, x)
-                if y_starts_empty and not _is_padding(values[chart.row == chart.last], x, y):
+                x_ends_empty = _is_padding(values[chart.row == chart.last], x, y)
+                # If both edges are empty, the copy is the one that was given the longer name.
+                if y_starts_empty and (not x_ends_empty or len(names[y]) > len(names[x])):
                     looking_back.add(y)
                 found.append((x, y, how))
     following, ahead_by = chart.nearest(ahead=True)
@@ -148,7 +150,7 @@ def _is_padding(edge: Floats, column: int, other: int) -> bool:
     """Say whether a shifted column had nothing to copy on these rows."""
     values = edge[:, column]
     is_copy = np.isnan(values) | (values == edge[:, other])
-    return bool(is_copy.mean() > 0.95 or len(np.unique(values[~is_copy])) == 1)
+    return bool(len(np.unique(values[~is_copy])) <= 1)
 
 
 def _is_filled_backwards(chart: _Chart, latest: Floats, following: Floats) -> Floats:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcli.cohort.recurrence import recurrence
 from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 
 UNKNOWN_ACTION = -1
@@ -113,11 +112,15 @@ class Trajectories:
 
     def forward(self, offset: Floats | Bools, factor: Floats | Bools | float) -> Floats:
         """Solve x[t] = offset[t] + factor[t] x[t-1] within each trajectory."""
-        return recurrence(offset, factor * ~self.is_first)
+        from dpcli.cohort.recurrence import recurrence  # numba is slow to import
+
+        return recurrence(offset, np.where(self.is_first, 0.0, factor))
 
     def backward(self, offset: Floats | Bools, factor: Floats | Bools | float) -> Floats:
         """Solve x[t] = offset[t] + factor[t] x[t+1] within each trajectory."""
-        return recurrence(offset[::-1], (factor * ~self.is_last)[::-1])[::-1]
+        from dpcli.cohort.recurrence import recurrence
+
+        return recurrence(offset[::-1], np.where(self.is_last, 0.0, factor)[::-1])[::-1]
 
     def totals(self, values: Floats | Bools) -> Floats:
         """Return each trajectory's sum, undiscounted."""

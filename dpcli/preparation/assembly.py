@@ -25,7 +25,7 @@ from dpcli.preparation.doses import read_amounts
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.recipe import Recipe
-from dpcli.preparation.timeline import carried_forward, steps_since
+from dpcli.preparation.timeline import carried_forward, count_so_far, steps_since
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 
@@ -159,7 +159,7 @@ def _lacks_history(extract: Extract, recipe: Recipe) -> Bools:
             unknown = np.isnan(read_amounts(extract.column(dose.name), settings.missing_dose))
             follows = trajectories.preceding(unknown, False)
             lasts = settings.dose_totals or recipe.is_first_edition
-            lacking |= trajectories.forward(follows, 1.0) > 0 if lasts else follows
+            lacking |= count_so_far(follows, trajectories) > 0 if lasts else follows
     if settings.action and settings.previous_action and not recipe.is_first_edition:
         is_listed = as_text(extract.roles["action"]).is_in(recipe.action_labels).fill_null(False)
         lacking |= trajectories.preceding(~is_listed.to_numpy(), False)

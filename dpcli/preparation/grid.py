@@ -11,6 +11,7 @@ from dpcli.io.columns import MAX_ROWS, as_text, require_at_most
 from dpcli.preparation.extract import Extract, time_after
 from dpcli.preparation.ledger import Ledger
 from dpcli.preparation.settings import PrepareSettings, hours
+from dpcli.preparation.timeline import count_so_far
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.runtime.errors import InputError
 
@@ -92,7 +93,7 @@ def split_readmissions(
             "--decide-when in place of removing rows"
         )
     ledger.irregular["split_at_long_gaps"] = n_stays
-    part = pl.Series(trajectories.forward(is_long, 1.0).astype(np.int64) + 1)
+    part = pl.Series(count_so_far(is_long, trajectories) + 1)
     stay = as_text(roles["trajectory_id"])
     roles = roles.with_columns(
         trajectory_id=stay.zip_with(part == 1, stay + "#" + part.cast(pl.String)),

@@ -11,7 +11,7 @@ from dpcli.io.containers import MIN_PATIENTS
 from dpcli.preparation.extract import Extract
 from dpcli.preparation.ledger import Ledger
 from dpcli.preparation.settings import PrepareSettings
-from dpcli.preparation.timeline import carried_forward
+from dpcli.preparation.timeline import carried_forward, count_so_far
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 
@@ -77,7 +77,8 @@ def _with_deaths(
     after_death = (before == 1) & (marks_the_moment | (trajectories.totals(turns) > 0)[stay])
     after_loss = np.zeros(len(extract), bool)
     if marks_the_moment and is_dated and not settings.next_step:
-        is_lost = (trajectories.backward(is_written, 1.0) == 0) & np.isnan(died)[stay]
+        n_written = count_so_far(is_written, trajectories)
+        is_lost = ~is_written & (n_written == n_written[is_last][stay]) & np.isnan(died)[stay]
         after_loss = trajectories.preceding(is_lost, False)
     ledger.drop("after_death", after_death.sum())
     ledger.drop("after_loss_to_follow_up", after_loss.sum())

@@ -11,7 +11,7 @@ from dpcli.io.columns import MEASURED_SUFFIX, as_text
 from dpcli.preparation.doses import Dose
 from dpcli.preparation.readings import Reading
 from dpcli.preparation.settings import PrepareSettings
-from dpcli.preparation.timeline import carried_forward, earlier, total_so_far
+from dpcli.preparation.timeline import carried_forward, count_so_far, earlier, total_so_far
 from dpcli.runtime.arrays import Floats
 
 
@@ -82,6 +82,6 @@ def beside_total(
     """Sum the recent doses, and count the unknown ones that the sums lack."""
     columns = [pl.Series(f"{dose.name}_recent", total - earlier(total, trajectories, recent, 0.0))]
     if dose.has_unknowns:
-        n_unknown = trajectories.forward(trajectories.preceding(np.isnan(amounts), False), 1.0)
-        columns.append(pl.Series(f"{dose.name}_unknown_steps", n_unknown))
+        n_unknown = count_so_far(trajectories.preceding(np.isnan(amounts), False), trajectories)
+        columns.append(pl.Series(f"{dose.name}_unknown_steps", n_unknown.astype(float)))
     return columns

@@ -21,7 +21,7 @@ from dpcli.preparation.grid import require_unit
 from dpcli.preparation.ledger import FlowStep, Ledger
 from dpcli.preparation.readings import kind_of
 from dpcli.preparation.settings import PrepareSettings, hours
-from dpcli.preparation.timeline import carried_forward
+from dpcli.preparation.timeline import carried_forward, count_so_far
 from dpcli.runtime.arrays import Bools, Ints
 from dpcli.runtime.errors import InputError
 
@@ -101,7 +101,7 @@ def define(
     is_zero = trajectories.is_first
     if start := parse_conditions(settings.start_when):
         is_met = meets(start, known)
-        n_met = trajectories.forward(is_met, 1.0)
+        n_met = count_so_far(is_met, trajectories)
         is_zero = is_met & (n_met == 1)
         n_before = trajectories.totals(n_met == 0).astype(np.int64)
         study = replace(study, step=trajectories.step - n_before[stay])

@@ -22,6 +22,12 @@ def carried_forward(values: Floats, trajectories: Trajectories) -> Floats:
     return values[np.maximum.accumulate(position)]
 
 
+def count_so_far(marked: Bools, trajectories: Trajectories) -> Ints:
+    """Count each trajectory's marked rows up to and including each row."""
+    count = np.cumsum(marked)
+    return count - (count - marked)[trajectories.is_first][trajectories.trajectory]
+
+
 def steps_since(marked: Bools, trajectories: Trajectories) -> Ints:
     """Count the rows since the trajectory's latest marked one: 0 on it, and -1 before any."""
     row = np.arange(len(marked))

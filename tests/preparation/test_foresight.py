@@ -58,6 +58,7 @@ HONEST = {
     "l": pl.col("urine_ml").fill_null(0).shift(fill_value=0).cum_sum(),
     "m": pl.col("hour") / 24,
     "n": pl.col("heart_rate_bpm") / MAP,
+    "o": LACTATE.forward_fill().shift(),
     "predicted_mortality": MAP.first() / 100,
 }
 
