@@ -37,6 +37,7 @@ ROLES: dict[str, Any] = {
     "patient": "patient_id",
     "time": "hour",
     "dose": ["fluid_ml", "norepi_mcg_kg_min"],
+    "lag": 1,
     "death": "died",
 }
 

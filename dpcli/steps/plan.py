@@ -12,7 +12,6 @@ from pydantic import Field
 from dpcli.artifacts.cohort import Prepared
 from dpcli.artifacts.mdp import SMALL_CELLS, Compressed
 from dpcli.artifacts.plan import OverrideCost, Planned, PlanSummary
-from dpcli.artifacts.plan_advice import plan_adviser
 from dpcli.io import storage
 from dpcli.io.columns import Label
 from dpcli.io.containers import MIN_PATIENTS, Archive
@@ -39,8 +38,6 @@ class PlanSettings(Settings):
         description="How sure a gain must be; 0.5 takes the best estimate.",
     )
 
-
-__all__ = ["plan", "plan_adviser"]
 
 COPIED = ("states", "actions", "first_patients", "raw_actions", "raw_to_summary", "trained_on")
 REASONS = {"force": "forced", "defer": "deferred by an override"}

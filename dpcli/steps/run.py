@@ -225,10 +225,11 @@ def command(
     tables: Annotated[Path | None, typer.Option(help="Also save a paper's tables here.")] = None,
 ) -> None:
     """It runs prepare (unless the table is prepared), learn-kernel, find-dps, fit-q, evaluate,
-    cluster, compress, plan and report. Listed below are the options of prepare. Those of the later
-    steps, such as --delta, --method, --gamma, --clusters and --require, are accepted too.
+    cluster, compare (where there are sites), compress, plan and report. Listed below are the
+    options of prepare. Those of the later steps, such as --delta, --method, --gamma, --clusters
+    and --require, are accepted too.
 
-    Example: dpcli run extract.csv --id stay_id --time hour --dose fluid_ml --death died -o out
+    Example: dpcli run extract.csv --id stay --time hour --dose fluid --lag 1 --death died -o out
     """
 
     run(

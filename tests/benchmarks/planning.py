@@ -67,7 +67,7 @@ def cohort(world, n_stays, seed):
     if world == "no-effect":
         return prepare(no_effect(n_stays, seed), PrepareSettings())
     if world == "placebo":
-        return prepare(placebo(n_stays, seed), PrepareSettings(**ROLES["hypotension"], lag=1))
+        return prepare(placebo(n_stays, seed), PrepareSettings(**ROLES["hypotension"]))
     table = simulate(SimulateSettings(**WORLDS[world](seed), trajectories=n_stays, seed=seed))
     roles = ROLES.get(WORLDS[world](seed)["world"])
     return prepare(table, PrepareSettings(**roles or {}))

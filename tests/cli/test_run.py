@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -154,3 +155,25 @@ def test_the_sample_makefile_gives_the_bytes_of_run_as_cron_would_start_it(demo,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
     assert [name for name, made in contents(demo).items() if contents(tmp_path)[name] != made] == []
+
+
+def test_an_extract_needs_no_flag_and_its_sites_are_compared(call, tmp_path):
+    call(f"extract {SAMPLES}/events -o whole.parquet")
+    extract = storage.read(tmp_path / "whole.parquet")
+    extract.frame = extract.frame.filter(pl.col("patient_id").rank("dense") <= 400)
+    storage.write(extract, tmp_path / "extract.parquet")
+    call("run extract.parquet -o out --tables tables")
+    assert pl.read_parquet(tmp_path / "out/sites.parquet")["group"].n_unique() == 4
+    assert any((tmp_path / "tables").glob("*.csv"))
+
+
+def test_a_table_without_situations_or_test_rows_still_gets_its_report(call, tmp_path):
+    x = np.random.default_rng(0).integers(2, size=400)
+    rows = {"trajectory_id": range(400), "x": x, "action": x, "reward": np.arange(400) % 3}
+    pl.DataFrame(rows).write_parquet(tmp_path / "rows.parquet")
+    call("run rows.parquet -o out")
+    assert storage.read(tmp_path / "out/plan.npz").arrays["choice"].size == 0
+    scores = pl.read_parquet(tmp_path / "out/plan-evaluation.parquet").filter("primary")
+    assert scores["verdict"][0] not in ("better", "worse")
+    assert "the plan is untested" in call("run rows.parquet --test-share 0 -o out").stderr
+    assert "plan-evaluation.parquet" not in contents(tmp_path / "out")
