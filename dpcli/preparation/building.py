@@ -69,7 +69,7 @@ def _learn(
     raw = arrange(with_types(source, settings, []) if is_text else source, settings, ledger)
     if settings.site is None and (site := find_site(raw, settings)):
         settings = settings.model_copy(update={"site": site})
-    _require_enough(raw, settings)
+    _require_previous_rows(raw, settings)
     grid = Grid.fit(raw.train, settings)
     recipe = Recipe(
         settings,
@@ -110,7 +110,7 @@ def _learn(
     return extract, defined, recipe
 
 
-def _require_enough(raw: Extract, settings: PrepareSettings) -> None:
+def _require_previous_rows(raw: Extract, settings: PrepareSettings) -> None:
     if settings.lag and raw.trajectories.is_first.all():
         raise InputError(
             "every trajectory has one row, so there is no previous row to take measurements "

@@ -154,7 +154,9 @@ def with_stated_rewards(
         raise InputError(f"column {name!r} is empty in every row")
     if is_final:
         reward = np.where(is_last, reward, 0.0)
-    if settings.missing_reward == "zero":
+    # Where most stays end in a score, the option is about earlier rows: no score is not 0.
+    has_scores = is_final and unknown[~is_last].any() and unknown[is_last].mean() < 0.5
+    if settings.missing_reward == "zero" and not has_scores:
         reward = np.nan_to_num(reward)
     if n_gaps := np.isnan(reward[~is_last]).sum():
         raise InputError(

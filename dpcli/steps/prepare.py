@@ -72,7 +72,7 @@ def _as_extracted(
     if given.lag not in (None, roles.lag):
         raise InputError("`extract` has aligned the measurements already; leave out --lag")
     asked = given.model_dump(exclude_unset=True, exclude_none=True)
-    asked |= {"lag": roles.lag, "time_unit": f"{extracted.step_hours:f}h"}
+    asked |= {"lag": roles.lag, "time_unit": f"{extracted.step_hours:.12f}h"}
     if is_like:
         return source, PrepareSettings(**asked)
     defaults: dict[str, Any] = {

@@ -78,6 +78,8 @@ def test_the_option_says_what_a_blank_death_means(by_hand, meaning, reward):
 def test_a_final_score_counts_once_and_a_missing_one_is_not_zero(by_hand):
     at_the_end = by_hand(stays("score", [N, 70], [N, N], [N, N, 50]), reward="score")
     assert by_stay(at_the_end) == [[0, 70], [0, N], [0, 0, 50]]
+    cells = stays("score", [N, 70], [N, N], [N, N, 50])
+    assert by_stay(by_hand(cells, reward="score", missing_reward="zero")) == by_stay(at_the_end)
     repeated = by_hand(stays("score", *([k] * 3 for k in range(12)), [N] * 2), reward="score")
     assert by_stay(repeated)[-2:] == [[0, 0, 11], [0, N]]
     with pytest.raises(InputError, match="empty in every row"):
