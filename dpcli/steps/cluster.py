@@ -278,7 +278,11 @@ def _report(record: Clustered, cohort: Cohort, label: Ints) -> None:
         return
     is_decision_point = _decision_points(cohort)
     held = np.count_nonzero(label[is_decision_point]) / max(is_decision_point.sum(), 1)
-    refits = "runs of k-means on this kernel" if record.needs_decision_points else "resamples"
+    refits = (
+        "runs of k-means on this kernel"
+        if record.needs_decision_points
+        else "resamples of the patients"
+    )
     note(
         f"{summary.k} situations hold {np.mean(label > 0):.0%} of the rows and {held:.0%} of the "
         f"decision points (agreement between {refits} {summary.stability:.2f}; 1 is identical)."

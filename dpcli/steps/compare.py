@@ -31,6 +31,7 @@ from dpcli.support.relevance import only_charted
 
 FALSE_ALARMS = 0.05  # the chance of any false outlier: among all rows, and again among situations
 NEARLY_ALWAYS = 0.8
+FEW_GROUPS = 5
 MOST_GROUPS, MOST_ACTIONS = 20_000, 25
 PATIENT_COUNTS = ("patients", "patients_treated", "patients_untreated")
 
@@ -257,6 +258,11 @@ def _describe(summary: CompareSummary) -> None:
         silent = f" {each.n_not_recording} more never record it." if each.n_not_recording else ""
         if each.median_odds_ratio is None or each.crude_median_odds_ratio is None:
             note(f"{each.event}: nothing to compare among {each.n_groups} {groups}.{silent}")
+            continue
+        if each.n_groups < FEW_GROUPS:  # too few to say how groups in general vary
+            note(
+                f"{each.event}: {each.n_outliers} of {each.n_groups} {groups} are outliers.{silent}"
+            )
             continue
         note(
             f"{each.event}: median odds ratio {_ratio(each.crude_median_odds_ratio)}, and for like "

@@ -94,8 +94,7 @@ def find_situations(
 ) -> Found:
     """Return at most `most` situations in which at least a share `least` of the choices differ.
 
-    Stability is the mean adjusted Rand index with the situations found afresh in resamples of the
-    patients, over the rows that are in a situation in either.
+    Stability is the mean `agreement` with the situations found afresh in resamples of the patients.
     """
     seeds = [None, *np.random.default_rng(seed).integers(2**31, size=n_trials).tolist()]
     trials = map_blocks(_trial, seeds, logged, least, most, title="Finding situations")
@@ -107,13 +106,16 @@ def find_situations(
 
 
 def agreement(first: Ints, second: Ints) -> float:
-    """Leave out the rows in no situation in both, which would make any two look alike."""
-    from sklearn.metrics import adjusted_rand_score
+    """Return the share of rows that keep their situation, when situations are best paired off.
 
-    either = (first > 0) | (second > 0)
-    if first.max() == second.max() == 1:  # the index cannot compare two single groups
-        return float((first == second)[either].mean())
-    return float(adjusted_rand_score(first[either], second[either])) if second.any() else 0.0
+    Rows that are in none in both are left out, since they would make any two look alike.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    shape = (first.max() + 1, second.max() + 1)
+    shared = np.bincount(first * shape[1] + second, minlength=np.prod(shape)).reshape(shape)[1:, 1:]
+    kept = shared[linear_sum_assignment(shared, maximize=True)].sum()
+    return float(kept / np.count_nonzero(first + second))
 
 
 def round_cuts(values: Floats) -> Floats:

@@ -64,7 +64,8 @@ def test_a_feature_that_only_tells_sites_apart_makes_no_cut():
 def test_agreement_ignores_the_rows_outside_both():
     first = np.r_[np.zeros(1000, int), 1, 1, 2, 2]
     assert agreement(first, np.r_[first[:1000], 2, 2, 1, 1]) == 1
-    assert agreement(first, np.r_[first[:1000], 1, 2, 1, 2]) < 0
+    assert agreement(first, np.r_[first[:1000], 1, 2, 1, 2]) == 0.5
+    assert agreement(first, np.r_[first[:1000], 1, 1, 0, 0]) == 0.5
     assert agreement(first.clip(0, 1), np.r_[first[:1000], 1, 1, 1, 0]) == 0.75
 
 
