@@ -6,18 +6,19 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dpcli.report import wording
 from dpcli.report.charts import funnels, numbered
 from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot, cluster_colour, house_style, render
 from dpcli.report.sections.verdict import view_of
 from dpcli.report.tables import PaperTable, part_name
+from dpcli.report.wording import counted, listed, number, odds, percent, plain
 from dpcli.runtime.text import printable
 
 
@@ -28,34 +29,43 @@ def build_page(
     steps: Sequence[str],
 ) -> str:
     """Return the page. Its technical part has the templates in steps/, in the order of `steps`."""
+    by_name = {chart.name: chart for chart in charts}
+    script = _squeezed(files("dpcli.report").joinpath("templates/page.js").read_text("utf-8"))
+    page = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            vars(contents),
+            embed=lambda name, place=1: _embedded(by_name[numbered(name, place)]),
+            tables=tables,
+            funnels=funnels(contents.sites),
+            steps=steps,
+            script=Markup(script),
+            # The browser runs the script with this digest and no other, whatever a column is called.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+    return _squeezed(page) + "\n"
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("dpcli.report"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,
     )
-    environment.filters |= {
-        name: getattr(wording, name)
-        for name in ("counted", "listed", "number", "odds", "percent", "plain")
-    }
-    environment.filters |= {"part_name": part_name, "data": _data, "first_capital": _first_capital}
+    filters = counted, listed, number, odds, percent, plain, part_name, _data, _first_capital
+    environment.filters |= {each.__name__.lstrip("_"): each for each in filters}
     environment.tests["nan"] = np.isnan
-    by_name = {chart.name: chart for chart in charts}
-    script = _squeezed(files("dpcli.report").joinpath("templates/page.js").read_text("utf-8"))
-    environment.globals |= vars(contents) | {
-        "embed": lambda name, place=1: _embedded(by_name[numbered(name, place)]),
+    environment.globals |= {
         "colour": cluster_colour,
-        "view_of": view_of,
-        "place": _place,
-        "tables": tables,
         "numbered": numbered,
-        "funnels": funnels(contents.sites),
-        "steps": steps,
-        # The browser runs this script and no other, whatever a column may be called.
-        "script": Markup(script),
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "place": _place,
+        "view_of": view_of,
     }
-    return _squeezed(environment.get_template("page.html").render()) + "\n"
+    return environment
 
 
 def _squeezed(text: str) -> str:

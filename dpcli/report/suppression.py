@@ -44,21 +44,24 @@ class Suppression:
             return "nearly all"
         return int(patients)
 
-    def shown_rows(self, patients: ArrayLike, among: Bools | bool = True) -> Bools:
+    def shown_rows(
+        self, patients: ArrayLike, among: Bools | bool = True, sizes: ArrayLike | None = None
+    ) -> Bools:
         """Mark the rows of a (n_rows, n_columns) table that may stand beside its column totals.
 
         A row with a small cell is hidden whole. The hidden rows add up to the totals less the
         rest, so the smallest other rows join them until that remainder has no small cell either.
-        Rows outside `among` are hidden already.
+        Rows outside `among` are hidden already. Their `sizes` are by default their patients.
         """
         patients = np.asarray(patients)
         shown = np.asarray(~self.is_small(patients).any(axis=1) & among)
+        sizes = patients.sum(axis=1) if sizes is None else np.asarray(sizes)
         while True:
             exposed = self.is_small(patients[~shown].sum(axis=0))
             helpers = np.flatnonzero(shown & patients[:, exposed].any(axis=1))
             if not len(helpers):
                 return shown
-            shown[helpers[patients[helpers].sum(axis=1).argmin()]] = False
+            shown[helpers[sizes[helpers].argmin()]] = False
 
     def shown_parts(self, patients: ArrayLike) -> Bools:
         """Mark the parts that may be shown, where the last axis splits a known whole."""
@@ -94,7 +97,7 @@ class Suppression:
         sizes, patients = np.asarray(sizes), np.asarray(patients)
         order = [index for index in np.argsort(-sizes, kind="stable") if sizes[index] > 0]
         among = np.isin(np.arange(len(sizes)), order[:most])
-        shown = self.shown_rows(patients[:, None], among)
+        shown = self.shown_rows(patients[:, None], among, sizes)
         total = sizes.sum()
         parts = [Part(labels[i], float(sizes[i] / total)) for i in order if shown[i]]
         if rest := [index for index in order if not shown[index]]:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dpcli.report.suppression import Suppression
+from dpcli.report.suppression import Part, Suppression
 
 ELEVEN = Suppression(11)
 
@@ -49,3 +49,9 @@ def test_a_quantile_needs_enough_patients_on_both_sides():
     found = ELEVEN.quantiles(values, np.arange(41), [0.1, 0.25, 0.5, 0.8])
     np.testing.assert_array_equal(found, [np.nan, 10, 20, np.nan])
     assert np.isnan(ELEVEN.quantiles(values, np.arange(41) % 10, [0.5])).all()
+
+
+def test_the_commonest_part_is_not_the_one_pooled_to_cover_a_rare_one():
+    # It goes on for hours, so fewer patients had it than had the second.
+    parts = ELEVEN.parts(["continue", "lower", "stop"], [70, 27, 3], [20, 25, 3])
+    assert parts == [Part("continue", 0.7), Part("lower", 0.3, pooled=True)]

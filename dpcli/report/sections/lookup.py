@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpcli.cohort.conditions import Condition
+from dpcli.io.containers import MIN_PATIENTS
 from dpcli.report.results import Results
 from dpcli.report.sections.outcomes import Endings, Group
 from dpcli.report.sections.situations import Card
@@ -101,18 +102,22 @@ def lookup_section(
             )
             for number, limits in ranges.items()
         },
-        beyond=beyond,
+        beyond=sorted(beyond, key=lambda each: -each[1].outcome.value if each[1].outcome else 0),
     )
 
 
 def _covered(
     results: Results, label: Ints | None, cards: Sequence[Card], names: Sequence[str]
 ) -> dict[int, dict[str, Covered]]:
-    """Return each situation's ranges. Version 0.1 stored none, but they follow from its table."""
+    """Return each situation's ranges, from the table where the stored ones will not do."""
     assert results.clustered is not None
-    found = results.clustered.summary.profiles
+    summary, least = results.clustered.summary, results.settings.min_count
+    found = summary.profiles if least <= MIN_PATIENTS else []
     if not found and results.cohort is not None and label is not None:
-        found = profiles(results.cohort, label, len(results.clustered.clusters), [], names)
+        features = list(dict.fromkeys([*names, *summary.described]))
+        found = profiles(
+            results.cohort, label, len(results.clustered.clusters), [], features, least
+        )
     return {card.number: found[card.number - 1].covers for card in cards} if found else {}
 
 
