@@ -28,7 +28,7 @@ class Adherence:
     @cached_property
     def floor(self) -> float:
         """A chance below this would let one row outweigh the sampling error of all the others."""
-        return min(0.05, len(self.rows) ** -0.5)
+        return min(0.05, max(len(self.rows), 1) ** -0.5)
 
     @cached_property
     def variance(self) -> Floats:

@@ -26,6 +26,7 @@ from dpcli.stats.estimate import Estimate
 # return, is averaged over this grid by how well each value explains the data.
 RELATIVE_SPREAD = 0.5
 SPREADS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+SPREAD_ODDS = np.ones(6)
 FLAT = 100.0
 MOST_CONTROL_ROWS = 100_000
 
@@ -143,7 +144,7 @@ def _posterior(
         solvers.append(scaled.T * (singular * kept) @ left.T @ whiten)
         variances.append(kept @ np.square(scaled @ totals))
         fits.append((np.log(kept).sum() - kept @ np.square(left.T @ whiten @ moments)) / 2)
-    chance = np.exp(fits - np.max(fits))
+    chance = np.exp(fits - np.max(fits)) * SPREAD_ODDS
     chance /= chance.sum()
     gains = totals @ np.array(solvers) @ moments
     variance = chance @ (variances + np.square(gains - chance @ gains))

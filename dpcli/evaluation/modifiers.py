@@ -8,6 +8,7 @@ from dpcli.evaluation.usual_care import UsualCare
 from dpcli.runtime.arrays import Floats
 
 N_PATTERNS = 4
+LEAST_SCALE = 0.25
 MOST_ROWS = 50_000
 PATIENTS_PER_CONTROL = 20
 
@@ -21,12 +22,14 @@ def blip_modifiers(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> 
     trajectories, rows, chance = usual.trajectories, adherence.rows, adherence.chance
     departs = np.zeros(len(trajectories))
     departs[rows] = ~adherence.follows
+    rarity, spread = chance.clip(adherence.floor) ** -0.5, outcome.returns.std()
+    # Each with its least scale, so that a model's noise is not blown up into a modifier.
     candidates = [
-        chance.clip(adherence.floor) ** -0.5,
-        outcome.prognosis[rows],
-        np.log1p(trajectories.forward(departs, 1.0)[rows] - departs[rows]),
-        _effect_on_next_state(usual, outcome, adherence),
-        *(adherence.pattern == number for number in range(1, N_PATTERNS)),
+        (rarity, LEAST_SCALE * np.median(rarity)),
+        (outcome.prognosis[rows], LEAST_SCALE * spread),
+        (np.log1p(trajectories.forward(departs, 1.0)[rows] - departs[rows]), 0.0),
+        (_effect_on_next_state(usual, outcome, adherence), 0.0),
+        *((adherence.pattern == number, 0.0) for number in range(1, N_PATTERNS)),
     ]
     # The effects of a stay's steps cannot add up to more than its outcome, so those of a very long
     # stay must fade. Otherwise its thousands of rows would outweigh all other patients.
@@ -36,10 +39,10 @@ def blip_modifiers(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> 
     # they depart from the advice, which is where it is applied.
     learned, applied = fading * adherence.variance, fading * (1 - chance)
     columns = [fading]
-    for candidate in candidates:
+    for candidate, least in candidates:
         centred = candidate - np.average(candidate, weights=learned)
         if (scale := np.sqrt(np.average(np.square(centred), weights=applied))) > 1e-6:
-            columns.append(fading * centred / scale)
+            columns.append(fading * centred / max(scale, least))
     return np.array(columns).T
 
 
