@@ -26,7 +26,7 @@ from dpcli.stats.estimate import Estimate
 # return, is averaged over this grid by how well each value explains the data.
 RELATIVE_SPREAD = 0.5
 SPREADS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
-SPREAD_ODDS = np.ones(6)
+SPREAD_ODDS = 3.0 ** -np.arange(len(SPREADS))
 FLAT = 100.0
 MOST_CONTROL_ROWS = 100_000
 
@@ -55,8 +55,15 @@ def estimate_gain(
         return Gain(Estimate(0.0, np.zeros(n)), np.zeros(len(rows)), np.zeros(len(rows)))
     modifiers = blip_modifiers(usual, outcome, adherence)
     missed, missed_by_patient = _missed_blips(usual, outcome.gamma, adherence, modifiers)
-    returns: Floats = outcome.returns[rows] - outcome.prognosis[rows]
-    returns, missed = _partial_out(controls(usual, adherence, modifiers), returns, missed)
+    known = controls(usual, adherence)
+    # The prognosis is taken off in full. A fitted coefficient would trade it for the propensity,
+    # whose errors would then be in both models, and add up to a bias instead of cancelling.
+    returns = _partial_out(known, (outcome.returns - outcome.prognosis)[rows, None])[:, 0]
+    if known.shape[1] > 1:
+        known = np.hstack(
+            [known, modifiers, modifiers * adherence.chance[:, None]], dtype=np.float32
+        )
+    missed = _partial_out(known, missed)
     modifiers *= outcome.gamma ** trajectories.step[rows, None]
     instruments = modifiers * adherence.residual[:, None]
     moments, slopes = instruments.T @ returns, -instruments.T @ missed
@@ -113,14 +120,12 @@ def _missed_blips(
     return missed, _by_patient(of_stays, trajectories.patient[rows[first]], trajectories.n_patients)
 
 
-def _partial_out(known: Floats, returns: Floats, missed: Floats) -> tuple[Floats, Floats]:
-    """Remove what was foreseeable before the action. That only lessens noise and bias."""
-    both = np.column_stack([returns, missed])
+def _partial_out(known: Floats, values: Floats) -> Floats:
+    """Remove what was foreseeable before the action, which would only add noise."""
     drawn = slice(None, None, len(known) // MOST_CONTROL_ROWS + 1)
     sample = known[drawn].astype(np.float64)
-    coefficients = np.linalg.lstsq(sample.T @ sample, sample.T @ both[drawn], rcond=1e-9)[0]
-    both -= known @ coefficients.astype(known.dtype)
-    return both[:, 0], both[:, 1:]
+    coefficients = np.linalg.lstsq(sample.T @ sample, sample.T @ values[drawn], rcond=1e-9)[0]
+    return values - known @ coefficients.astype(known.dtype)
 
 
 def _by_patient(values: Floats, patient: Ints, n_patients: int) -> Floats:

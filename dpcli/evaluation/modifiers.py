@@ -71,14 +71,13 @@ def _effect_on_next_state(usual: UsualCare, outcome: Outcome, adherence: Adheren
     return (states @ slopes[:, 1:, 0].T.astype(np.float32))[np.arange(len(rows)), fold]
 
 
-def controls(usual: UsualCare, adherence: Adherence, modifiers: Floats) -> Floats:
-    """Return columns that help to forecast the return under the policy, as many as can be borne."""
+def controls(usual: UsualCare, adherence: Adherence) -> Floats:
+    """Return columns that may add to the prognosis, as many as the patients can bear."""
     trajectories, rows, chance = usual.trajectories, adherence.rows, adherence.chance
     room = np.count_nonzero(np.bincount(trajectories.patient[rows])) // PATIENTS_PER_CONTROL
-    columns = [modifiers[:, :1]]
+    columns = [np.ones((len(rows), 1))]
     for more in (
-        modifiers[:, 1:],
-        np.c_[modifiers * chance[:, None], np.log1p(trajectories.step[rows])],
+        np.c_[chance, chance**2, np.log1p(trajectories.step[rows])],
         usual.standardised(rows),
     ):
         if (room := room - more.shape[1]) >= 0:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dpcli.cohort.trajectories import Trajectories
-from dpcli.evaluation.usual_care import LEAST_CHANCE_OF_FOLLOW_UP, FollowUp, UsualCare
+from dpcli.evaluation.usual_care import LEAST_CHANCE_OF_FOLLOW_UP, FollowUp, UsualCare, after_action
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.stats.learner import cross_fit_outcome
 
@@ -38,7 +38,7 @@ def fit_outcome(
     reward = reward * (counts & trajectories.is_observed)
     returns = _completed_returns(usual, reward, gamma, counts, goes_on)
     prognosis = cross_fit_outcome(
-        usual.predictors(), returns, counts & trajectories.is_representative, usual.fold, usual.seed
+        usual.sample, returns, counts & trajectories.is_representative, usual.fold, usual.seed
     )
     first = trajectories.is_first
     n_steps = horizon or int(trajectories.step.max()) + 1
@@ -82,7 +82,7 @@ def _completed_returns(
     if is_whole.all():
         return logged
     typical = logged[trajectories.is_first][is_whole].mean() if is_whole.any() else 0.0
-    draft, predictors = completed(typical, typical), usual.predictors(after_action=True)
+    draft, predictors = completed(typical, typical), after_action(usual.sample, usual.action)
 
     def forecast(target: Floats, follow_up: FollowUp, at_risk: Bools) -> Floats | float:
         rows = follow_up.is_kept & at_risk

@@ -13,7 +13,6 @@ from dpcli.stats.learner import Sample, cross_fit_choice
 N_FOLDS = 5
 MOST_ROWS_FOR_SCALING = 20_000
 FARTHEST = 5.0  # standard deviations
-MOST_ACTIONS_AS_PREDICTORS = 8
 # Nobody stands in for more than twenty others lost at one step. Beyond that the outcome model does.
 LEAST_CHANCE_OF_FOLLOW_UP = 0.05
 
@@ -74,12 +73,6 @@ class UsualCare:
         related = (values[rows] - values[rows].mean()) @ self.standardised(rows)
         return np.argsort(-np.abs(related), kind="stable")[:most]
 
-    def predictors(self, *, after_action: bool = False) -> Sample:
-        """Return what outcomes are modelled on. The propensities sum up what confounds."""
-        commonest = np.argsort(-np.bincount(self.action), kind="stable")
-        scores = np.log(self.propensities[:, commonest[:MOST_ACTIONS_AS_PREDICTORS]] + 1e-4)
-        return self.sample.with_columns(scores, *[_taken(self.action)] * after_action)
-
 
 def fit_usual_care(
     trajectories: Trajectories, sample: Sample, seed: int, logged_propensity: Floats | None = None
@@ -97,7 +90,7 @@ def fit_usual_care(
         is_open = (np.bincount(trajectories.step, at_risk & ~is_lost) > 0)[trajectories.step]
         chance = np.where(at_risk & ~is_open, 0, 1).astype(np.float32)
         if (is_lost & is_open).any():
-            rows, given = at_risk & is_open, sample.with_columns(_taken(action))
+            rows, given = at_risk & is_open, after_action(sample, action)
             chance[rows] = cross_fit_choice(given, is_lost * 1, 2, rows, fold, seed)[rows, 0]
         return FollowUp(is_lost, at_risk & ~is_lost, chance)
 
@@ -117,5 +110,5 @@ def fit_usual_care(
     )
 
 
-def _taken(action: Ints) -> Bools:
-    return action[:, None] == np.flatnonzero(np.bincount(action))
+def after_action(sample: Sample, action: Ints) -> Sample:
+    return sample.with_columns(action[:, None] == np.flatnonzero(np.bincount(action)))
