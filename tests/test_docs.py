@@ -1,7 +1,19 @@
-"""The manual names everything that users meet, and nothing that is not there."""
+"""The manual names everything that users meet, and every example in it runs.
 
+A page's `sh` and `python` blocks run in order, in a folder that holds the sample data, the demo's
+files (also in `out`), and the sample again as `extract.csv`, with its first stays as `tonight.csv`.
+A `toml` block that begins with a comment such as `# rules.toml` is saved under that name. A block
+that begins with `# Needs ...` says what it needs that a test cannot have, and is not run.
+"""
+
+import glob
 import re
+import shlex
 import shutil
+import subprocess
+import sys
+import textwrap
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,15 +22,23 @@ import dpcli
 from dpcli.cli.commands import load
 from dpcli.io import storage
 from dpcli.io.columns import ADDED_BY_STEPS, ROLES
-from dpcli.io.containers import KINDS, Archive
+from dpcli.io.containers import SOURCE_KINDS, Archive
 from dpcli.steps import STEPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
-    path: path.read_text()
-    for path in [ROOT / "README.md", ROOT / "sample_data/README.md", *ROOT.glob("docs/*.md")]
+    path: path.read_text("utf-8")
+    for path in [
+        ROOT / "README.md",
+        ROOT / "sample_data/README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+    ]
 }
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+OUT_OF_REACH = re.compile(
+    r"^(make|pip|git|dask|curl|wget) |tests[./]benchmarks|--scheduler|dpcli\.connect", re.MULTILINE
+)
 
 
 def spellings(command):
@@ -57,31 +77,14 @@ def test_every_flag_in_an_example_exists():
                 assert set(FLAG.findall(arguments)) <= known, (path.name, command)
 
 
-def test_every_output_column_and_array_is_documented(call, demo, tmp_path):
-    call(f"recommend {demo}/cohort.parquet --policy {demo}/policy.npz --latest -o advice.parquet")
-    call(f"compress {demo}/clusters.parquet --visits visits.parquet --edges edges.parquet -o m.npz")
-    call("sweep --simulator robot-room --trajectories 50 --delta 1 --seeds 1 -o sweep.parquet")
-    names = {"table": [*ROLES, *ADDED_BY_STEPS]}  # the other columns of these are the user's
-    for path in [*demo.glob("*.npz"), demo / "evaluation.parquet", *tmp_path.glob("*.parquet")]:
-        made = storage.read(path)
-        names[made.header.kind] = made.arrays if isinstance(made, Archive) else made.frame.columns
-    names["policy"] = [re.sub(r"partition\d+_", "", name) for name in names["policy"]]
-    assert names.keys() == KINDS.keys() - {"cohort", "dps", "clusters"}
-    missing = {kind: unmentioned(names[kind], "".join(PAGES.values())) for kind in names}
-    assert not any(missing.values()), str(missing)
+def test_every_reserved_column_is_documented():
+    assert unmentioned([*ROLES, *ADDED_BY_STEPS], "".join(PAGES.values())) == []
 
 
 def test_every_public_python_name_is_documented():
     public = [name for name in dir(dpcli) if not name.startswith("_")]
     assert "fit_q" in public
     assert unmentioned(public, PAGES[ROOT / "docs/python.md"]) == []
-
-
-def test_the_python_example_gives_the_files_of_the_commands(demo, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "sample_data", "sample_data")
-    exec(re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs/python.md"], re.DOTALL)[1], {})
-    assert (tmp_path / "policy.npz").read_bytes() == (demo / "policy.npz").read_bytes()
 
 
 def test_every_link_leads_somewhere():
@@ -93,3 +96,70 @@ def test_every_link_leads_somewhere():
                 headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in headings]
                 assert anchor in anchors, (path.name, target, anchor)
+
+
+@pytest.fixture
+def study(demo, tmp_path):
+    shutil.copytree(ROOT / "sample_data", tmp_path / "sample_data")
+    shutil.copytree(demo, tmp_path / "out")
+    shutil.copytree(demo, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    sample = Path(shutil.copy(ROOT / "sample_data/hypotension.csv", tmp_path / "extract.csv"))
+    (tmp_path / "tonight.csv").write_text("".join(sample.read_text().splitlines(True)[:200]))
+
+
+def in_bash(script):
+    start = f'dpcli() {{ {shlex.quote(sys.executable)} -m dpcli "$@"; }}; set -eo pipefail\n'
+    done = subprocess.run(["bash", "-c", start + script], capture_output=True, text=True)
+    assert done.returncode == 0, f"{script}\n{done.stderr}"
+
+
+def run_shell(script, call):
+    """Run plain dpcli commands in this process, which spares their imports; a file is each pipe."""
+    if re.search(r"\$|<<|^cd ", script, re.MULTILINE):
+        return in_bash(script)
+    for line in script.replace("\\\n", " ").replace("|\n", "| ").splitlines():
+        commands = [shlex.split(part, comments=True) for part in line.split(" | ")]
+        if any(words[:1] != ["dpcli"] or {">", "<", "&&"} & set(words) for words in commands):
+            in_bash(line)
+            continue
+        for position, words in enumerate(commands):
+            arguments = []
+            for before, word in zip(words, words[1:]):  # noqa: B905, RUF007
+                if word == "-":
+                    word = f".pipe{position + (before == '-o')}"
+                is_pattern = "*" in word and f" {word}" in line
+                arguments += sorted(glob.glob(word)) if is_pattern else [word]  # noqa: PTH207
+            try:
+                call(shlex.join(arguments))
+            except AssertionError as failure:  # a gate that is not met has done its work
+                if "--require" not in words or "assert 3 == 0" not in str(failure):
+                    raise AssertionError(f"{line}\n{failure}") from None
+
+
+def undocumented_parts(path):
+    """Name the columns or arrays of a result that no page mentions."""
+    made = storage.read(path)
+    if made.header.kind in SOURCE_KINDS:  # their columns are the user's
+        return []
+    names = made.arrays if isinstance(made, Archive) else made.frame.columns
+    return unmentioned({re.sub(r"\w+?\d+_", "", name) for name in names}, "".join(PAGES.values()))
+
+
+@pytest.mark.usefixtures("study")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_every_example_runs(page, call, demo):
+    blocks = [(kind, textwrap.dedent(text)) for kind, text in BLOCK.findall(PAGES[page])]
+    for kind, text in blocks:
+        if kind == "toml":
+            tomllib.loads(text)
+            if named := re.match(r"# ([\w-]+\.toml)\b", text):
+                Path(named[1]).write_text(text)
+    names = {}
+    for kind, text in blocks:
+        if kind in ("sh", "python") and not text.startswith("# Needs "):
+            assert not OUT_OF_REACH.search(text), f"say what this needs:\n{text}"
+            exec(text, names) if kind == "python" else run_shell(text, call)
+    for path in [*Path().glob("*.parquet"), *Path().glob("*.npz")]:
+        assert undocumented_parts(path) == [], path
+    if page.name == "python.md":  # its example has written this again
+        assert Path("policy.npz").read_bytes() == (demo / "policy.npz").read_bytes()

@@ -51,7 +51,7 @@ def test_one_value_will_do_for_a_repeatable_option_and_hyphens_for_underscores(c
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ("sead = 1", "unknown key 'sead' (did you mean 'seed'?)"),
+        ("seeed = 1", "unknown key 'seeed' (did you mean 'seed'?)"),
         ("[simulat]", "unknown section 'simulat' (did you mean 'simulate'?)"),
         ("[find-dps]\nmin_neighbours = 3", "[find-dps] key 'min_neighbours' (did you mean"),
         ("[simulate]\ndelta = 0.9", "unknown [simulate] key 'delta'"),

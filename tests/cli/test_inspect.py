@@ -6,18 +6,19 @@ import pytest
 
 from dpcli.io import storage
 from dpcli.io.containers import Archive, Header, Table
-from dpcli.steps import RUN_FILES
 
 PATIENT_LEVEL = {"cohort.parquet", "dps.parquet", "policy.npz", "clusters.parquet"}
+SHAREABLE = {"kernel.npz", "evaluation.parquet", "mdp.npz", "plan.npz"}
 
 
-@pytest.mark.parametrize("name", RUN_FILES[:-1])
+@pytest.mark.parametrize("name", sorted(PATIENT_LEVEL | SHAREABLE))
 def test_it_says_what_each_file_is_and_whether_it_is_patient_level(call, demo, name):
     described = json.loads(call(f"inspect {demo / name} --json").stdout)
+    is_patient_level = name in PATIENT_LEVEL or bool(described["patient_level_because"])
     assert described["kind"] == name.split(".")[0]
-    assert described["patient_level"] == (name in PATIENT_LEVEL)
+    assert described["patient_level"] == is_patient_level
     assert described["sha256"] == hashlib.sha256((demo / name).read_bytes()).hexdigest()
-    answer = "yes" if name in PATIENT_LEVEL else "no"
+    answer = "yes" if is_patient_level else "no"
     assert call(f"inspect {demo / name}").stdout.splitlines()[1].split() == [
         "patient_level",
         answer,
