@@ -46,6 +46,14 @@ class Extracted(Record):
     step_hours: float
     labels: dict[str, Label]  # by column
 
+    def unseen_share(self, step_hours: float | None = None) -> float:
+        """Return the share of treatment changes that answer a measurement which their row lacks.
+
+        Where `prepare` joined rows into a longer step, only the first of them counts as seen.
+        """
+        seen = 1 - (self.summary.unseen_share or 0.0)
+        return 1 - seen * min(1.0, self.step_hours / (step_hours or self.step_hours))
+
     def with_decided_doses(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Put in each treatment's column what was given in answer to the row's measurements."""
         decided = {n + DECIDED: n for n in self.roles.treatments if n + DECIDED in frame.columns}

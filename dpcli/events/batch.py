@@ -229,7 +229,9 @@ class Sieve:
                 cells, has_learned = Cells(new), True
                 is_wanted = np.any([cells.meets(test) for test in tests], axis=0)
                 for known, more in ((self._judged, new), (self._rejected, new.filter(~is_wanted))):
-                    known[key] = pl.concat([known.get(key, more.clear()), _copied(more)], rechunk=True)
+                    known[key] = pl.concat(
+                        [known.get(key, more.clear()), _copied(more)], rechunk=True
+                    )
         return pl.DataFrame(map(_copied, self._without_rejected(frame) if has_learned else frame))
 
     def _without_rejected(self, frame: pl.DataFrame) -> pl.DataFrame:

@@ -194,20 +194,20 @@ def _weights(readings: Readings | None) -> Weights:
 
 
 def _decision_times(grid: Grid, news: News) -> Floats:
-    """Return when each row's decision was made: as soon as its last measurement was known.
+    """Return when each row's decision begins: once its last measurement was taken.
 
     Clinicians answer a measurement within minutes, and so mostly before the next step begins.
     Left in that step, the dose would be set against the state before the one that prompted it,
-    and would seem to cause the deterioration that it answered. No measurement in a row's state
-    comes after its decision time, so none shows the effect of the row's own dose.
+    and would seem to cause the deterioration that it answered. Nothing in a row's state was taken
+    after its decision time, so nothing shows the effect of the row's own dose. An answer to the
+    last step's measurements belongs to a row that does not exist, and so to no action.
     """
-    is_moved = grid.is_row & (grid.position > 0) & np.isfinite(news.latest)
-    return np.where(is_moved, news.latest, grid.moments)
+    is_moved = (grid.position > 0) & np.isfinite(news.earliest)
+    return np.where(is_moved, np.maximum(news.earliest, news.latest), grid.moments)
 
 
 def _is_unseen(pieces: Pieces, grid: Grid, news: News) -> Bools:
     """Say, for each change of treatment, whether it followed a measurement that its row lacks."""
     stay, time = pieces.stay[pieces.is_change], pieces.start[pieces.is_change]
     following = grid.first[stay] + (time // grid.step).astype(int) + 1
-    is_moved = grid.is_row[following] & (time >= news.latest[following])
-    return (time >= news.earliest[following]) & ~is_moved
+    return (news.earliest[following] <= time) & (time < news.latest[following])

@@ -268,6 +268,7 @@ def shared_out(pieces: Pieces, grid: Grid, edges: Floats) -> Floats:
     last = np.searchsorted(line, grid.on_one_line(pieces.stay, pieces.end), "left") - 1
     piece, slot = ranges(first, np.maximum(last, first) - first + 1)
     start, end = pieces.start[piece], pieces.end[piece]
-    overlap = np.minimum(end, edges[slot + 1]) - np.maximum(start, edges[slot])
+    limits = np.where(grid.is_row, np.roll(edges, -1), np.inf)
+    overlap = np.minimum(end, limits[slot]) - np.maximum(start, edges[slot])
     share = _share(overlap, end - start)
     return np.bincount(slot, pieces.amount[piece] * share, len(edges)).astype(float)

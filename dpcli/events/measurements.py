@@ -13,7 +13,7 @@ EXACT = 2.0**20  # multiples of its inverse add up to the same total in any orde
 
 
 class News:
-    """For each slot, when the first and the last of its measurements became known."""
+    """For each slot, when its first measurement became known, and when its last was taken."""
 
     def __init__(self, grid: Grid) -> None:
         self.earliest = np.full(len(grid.stay), np.inf)
@@ -66,7 +66,7 @@ class Readings:
 
         values = -values[event] if source.subtract else values[event]
         np.minimum.at(self.news.earliest, slot, known)
-        np.maximum.at(self.news.latest, slot, known)
+        np.maximum.at(self.news.latest, slot, taken)
         self._update(slot, taken, values, number)
         if self._keep:
             self.kept.append((stay, known, values))

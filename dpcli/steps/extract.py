@@ -10,6 +10,7 @@ import typer
 from pydantic import Field, field_validator
 
 from dpcli.artifacts.extract import Extracted, ExtractRoles, Label
+from dpcli.evaluation.diagnostics import LARGEST_UNSEEN_SHARE
 from dpcli.events import units
 from dpcli.events.binning import Binned, bin_events
 from dpcli.events.grid import UNCONVERTED
@@ -178,6 +179,13 @@ def _tell(
         elif n_rows:
             sites = f", including all at {n_sites:,} sites that never record it" if n_sites else ""
             note(f"{name} is unknown in {n_rows:,} rows{sites}.")
+    if summary.unseen_share is not None:
+        is_too_long = summary.unseen_share > LARGEST_UNSEEN_SHARE
+        note(
+            f"{summary.unseen_share:.0%} of treatment changes followed a measurement that their row "
+            "does not hold."
+            + is_too_long * f" Above {LARGEST_UNSEEN_SHARE:.0%} `evaluate` gives no verdict; use a shorter --step."
+        )
     for name in mapping.outcomes:
         if not binned.frame[name].any():
             note(f"{name} is true of no stay; check `yes` in the mapping.")

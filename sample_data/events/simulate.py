@@ -25,7 +25,8 @@ RATES = np.array([0.0, 0.08, 0.16, 0.3])  # of norepinephrine, in mcg/kg/min
 @dataclass(frozen=True)
 class World:
     effect: float = 1.0  # at 0 treatment still raises the pressure, but changes no outcome
-    regularity: float = 6.0  # the gamma shape of the gaps between readings; 1 is memoryless
+    gap: tuple[float, float] = (60, 70)  # mean minutes to the next reading: if low, and if not
+    regularity: float = 40.0  # the gamma shape of those gaps; 1 is memoryless
     mean_hours: float = 12.0
     withhold: str | None = None  # "fluid" or "norepinephrine", to find what that would gain
 
@@ -76,7 +77,7 @@ class World:
             pulse = (90 + 7 * severity + 0.5 * (70 - untreated) + noise(7)).round()
             at = minute + rng.integers(0, 3, n) * (tick > 0)
             record("vitals", is_read, at=at, map=reading, heart_rate=pulse)
-            gap = rng.gamma(self.regularity, np.where(reading < 65, 50, 65) / self.regularity)
+            gap = rng.gamma(self.regularity, np.where(reading < 65, *self.gap) / self.regularity)
             next_reading[is_read] = tick + (gap / TICK).round().clip(2).astype(int)[is_read]
 
             can_act, low = is_read & (tick + 1 < n_ticks), (65 - reading) / 5

@@ -28,9 +28,14 @@ from dpcli.runtime.settings import FeatureSettings
 
 SAMPLE = Path(__file__).parents[2] / "sample_data/events"
 World = runpy.run_path(str(SAMPLE / "simulate.py"))["World"]
+CHARTING = {"irregular": {"gap": (50, 65), "regularity": 6}, "about-hourly": {}}
 RULES = {
     "no fluid": ([], "fluid_bolus_ml == 0", "fluid"),
-    "no norepinephrine": (["norepinephrine_previous == 0"], "norepinephrine == 0", "norepinephrine"),
+    "no norepinephrine": (
+        ["norepinephrine_previous == 0"],
+        "norepinephrine == 0",
+        "norepinephrine",
+    ),
     "fluid below 65": (["map < 65"], "fluid_bolus_ml > 0", None),
     "norepinephrine below 65": (["map < 65"], "norepinephrine > 0", None),
 }
@@ -67,13 +72,13 @@ def findings(table, names, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--effect", type=float, default=0)
-    parser.add_argument("--regularity", type=float, default=World.regularity)
+    parser.add_argument("--charting", choices=CHARTING, default="irregular")
     parser.add_argument("--steps", nargs="+", default=["1h", "4h"])
     parser.add_argument("--stays", type=int, default=3000)
     parser.add_argument("--seeds", type=int, nargs=2, default=[1, 21], metavar=("FIRST", "STOP"))
     parser.add_argument("--plain", action="store_true")
     options = parser.parse_args()
-    world = World(effect=options.effect, regularity=options.regularity)
+    world = World(effect=options.effect, **CHARTING[options.charting])
     truth, rows = true_gains(world), []
     for seed in range(*options.seeds):
         with tempfile.TemporaryDirectory() as folder:

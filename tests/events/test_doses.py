@@ -171,8 +171,23 @@ def test_a_dose_is_decided_in_the_row_that_holds_the_reading_before_it(binned):
     assert out["map"] == [None, 50, 70, None]
     assert out["x"] == [500, 250, 0, 100]
     # The 250 ml came before the reading of 70, so it may not be set against that reading.
-    assert out["x_decided"] == [0, 750, 0, 100]
-    assert out["summary"].unseen_share == approx(2 / 3)
+    # The 100 ml answer a reading that came too late for any row.
+    assert out["x_decided"] == [0, 750, 0, 0]
+    assert out["summary"].unseen_share == approx(1 / 3)
+
+
+def test_a_result_from_a_sample_taken_before_the_dose_does_not_part_it_from_its_reading(binned):
+    mapping = drug('unit = "ml", where.what = "fluid"', "ml")
+    mapping += '[measurements.y]\nunit = ""\n'
+    mapping += 'from = { table = "events", where.what = "y", known = "known" }'
+    events = {
+        "what": ["y", "fluid", "y"],
+        "time": [20, 25, 10],
+        "known": [20, None, 50],
+        "value": 9,
+    }
+    assert binned(mapping, events)["x_decided"] == [0, 9, 0, 0]
+    assert binned(mapping, events | {"time": [20, 25, 30]})["x_decided"] == [9, 0, 0, 0]
 
 
 def test_a_steady_rate_is_steady_whenever_the_readings_come(binned):

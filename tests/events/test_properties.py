@@ -85,7 +85,7 @@ def test_every_step_matches_a_count_by_the_minute(run, seed, minutes):
         fluid, drug = (given[start + 100 : end + 100] for given in by_the_minute(events, stay))
         assert rows["fluid"].to_numpy() == pytest.approx(np.add.reduceat(fluid, cuts))
         assert rows["drip"].to_numpy() * minutes == pytest.approx(np.add.reduceat(drug, cuts))
-        assert rows["fluid_decided"].sum() == pytest.approx(fluid.sum())
+        assert fluid[: cuts[-1]].sum() - 1e-5 < rows["fluid_decided"].sum() < fluid.sum() + 1e-5
         labs = events.filter(what="lab", patient=patient).select("time", "end", "value").rows()
         for cut, value in zip(cuts, rows["lab"].forward_fill(), strict=True):
             known = [(time, value) for time, result, value in labs if result <= start + cut]
