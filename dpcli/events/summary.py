@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 DECIDED = "_decided"  # ends the name of a dose that counts from its row's latest measurement
+MOST_UNSEEN_DOSES = 0.1  # the largest `unseen_share` at which `evaluate` gives a verdict
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ import typer
 from pydantic import Field, field_validator
 
 from dpcli.artifacts.extract import Extracted, ExtractRoles, Label
-from dpcli.evaluation.diagnostics import LARGEST_UNSEEN_SHARE
 from dpcli.events import units
 from dpcli.events.binning import Binned, bin_events
 from dpcli.events.grid import UNCONVERTED
 from dpcli.events.mapping import DataMap, Preset, parse_map, preset_map, preset_text
 from dpcli.events.stays import read_stays
-from dpcli.events.summary import Counts
+from dpcli.events.summary import MOST_UNSEEN_DOSES, Counts
 from dpcli.events.tables import EventTable, find_tables
 from dpcli.io import storage
 from dpcli.io.access import Origin
@@ -179,13 +178,11 @@ def _tell(
         elif n_rows:
             sites = f", including all at {n_sites:,} sites that never record it" if n_sites else ""
             note(f"{name} is unknown in {n_rows:,} rows{sites}.")
-    if summary.unseen_share is not None:
-        is_too_long = summary.unseen_share > LARGEST_UNSEEN_SHARE
-        note(
-            f"{summary.unseen_share:.0%} of treatment changes followed a measurement that their row "
-            "does not hold."
-            + is_too_long * f" Above {LARGEST_UNSEEN_SHARE:.0%} `evaluate` gives no verdict; use a shorter --step."
-        )
+    if (share := summary.unseen_share) is not None:
+        line = f"{share:.0%} of treatment changes followed a measurement that their row lacks."
+        if share > MOST_UNSEEN_DOSES:
+            line += f" Above {MOST_UNSEEN_DOSES:.0%} there can be no verdict; use a shorter --step."
+        note(line)
     for name in mapping.outcomes:
         if not binned.frame[name].any():
             note(f"{name} is true of no stay; check `yes` in the mapping.")
