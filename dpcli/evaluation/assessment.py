@@ -19,6 +19,10 @@ MOST_UNSEEN = 1 / 3
 # A gain within this share of its margin from a verdict is estimated again on other folds.
 CLOSE = 0.35
 N_SPLITS, N_SPLITS_IF_LARGE, LARGE = 5, 3, 100_000  # rows
+COARSE = (
+    "the time step is too long: many doses answer a measurement that their row lacks; "
+    "extract again with a shorter --step"
+)
 ASSUME_MARKOV = ("fqe", "marginal-dr")
 
 
@@ -78,7 +82,7 @@ def assess(
     if not len(adherence.rows):
         return Assessment(usual, found.estimate, outcome.possible, "it always defers to usual care")
     overlap = diagnostics.measure_overlap(trajectories, adherence, found.weight, stays)
-    unseen = min(1.0, overlap.unsupported_stays + outcome.share_unseen)
+    unseen = min(1.0, overlap.unsupported_stays + outcome.share_unseen + emulation.unseen_doses)
     n_rows = (outcome.counts & stays[trajectories.trajectory]).sum()
     result = Assessment(
         usual,
@@ -91,9 +95,10 @@ def assess(
         overlap=overlap,
         balance=diagnostics.measure_balance(emulation.usual(), adherence),
     )
+    too_coarse = COARSE if emulation.unseen_doses else None
     if breakdown := _breakdown(result):
-        return replace(result, objection=breakdown, is_broken=True)
-    objection = _poor_overlap(result) or _poor_weights(result)
+        return replace(result, objection=too_coarse or breakdown, is_broken=True)
+    objection = too_coarse or _poor_overlap(result) or _poor_weights(result)
     gain = (
         _repeated(emulation, regime, reward, result.gain)
         if repeat and not objection
@@ -106,6 +111,18 @@ def assess(
     objection = objection or _ends_sooner(emulation, regime, reward, gain)
     robustness = _robustness(gain, found, adherence, len(first), objection)
     return replace(result, gain=gain, objection=objection, robustness=robustness)
+
+
+def contrast(
+    emulation: Emulation, regime: Regime, reward: Reward, found: Assessment, reference: Assessment
+) -> tuple[Estimate, str | None]:
+    """Return the gain over `regime.versus`, and any objection. Either side's objection holds."""
+    gain = found.gain - reference.gain
+    own = [side.objection for side in (found, reference) if side.overlap and side.objection]
+    if own:
+        return gain, own[0]
+    objection = _misaligned(emulation, regime, reward, gain)
+    return gain, objection or _ends_sooner(emulation, regime, reward, gain)
 
 
 def _breakdown(found: Assessment) -> str | None:

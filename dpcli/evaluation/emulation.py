@@ -35,6 +35,7 @@ class Regime:
     allowed: Bools  # (n_rows, n_actions or more); a row with no mark is left to usual care
     odds: Floats | None = None  # see `Advice`
     stays: Bools | None = None  # one per trajectory: the subgroup in which the gain is wanted
+    versus: "Regime | None" = None  # what `Emulation.gain` compares it with; None is usual care
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,9 @@ class Emulation:
     logged_propensity: Floats | None = None
     # The same table under the other --lag, if that was a guess.
     realigned: "Emulation | None" = None
+    # The share of changes of treatment that answer a measurement which their row lacks, if that
+    # is enough to matter.
+    unseen_doses: float = 0.0
     _usual: dict[int, UsualCare] = field(default_factory=dict)
     _outcomes: dict[tuple[Reward, int], Outcome] = field(default_factory=dict)
 
@@ -82,7 +86,14 @@ class Emulation:
     def gain(self, regime: Regime, reward: Reward, split: int = 0) -> Gain:
         """Estimate from one split, with no checks. `assess` gives the answer for a user."""
         followed = self.adherence(regime, reward, split)
-        return estimate_gain(self.usual(split), self.outcome(reward, split), followed, regime.stays)
+        found = estimate_gain(
+            self.usual(split), self.outcome(reward, split), followed, regime.stays
+        )
+        if regime.versus is None:
+            return found
+        return replace(
+            found, estimate=found.estimate - self.gain(regime.versus, reward, split).estimate
+        )
 
 
 def emulate(
@@ -93,12 +104,13 @@ def emulate(
     levels: Ints | None = None,
     logged_propensity: Floats | None = None,
     realigned_states: Floats | None = None,
+    unseen_doses: float = 0.0,
 ) -> Emulation:
     """`levels` is as for `with_history`. The matrices may end in explicit next states."""
 
     def build(states: Floats, realigned: Emulation | None) -> Emulation:
         sample = with_history(trajectories, states[: len(trajectories)], levels)
-        return Emulation(trajectories, sample, seed, logged_propensity, realigned)
+        return Emulation(trajectories, sample, seed, logged_propensity, realigned, unseen_doses)
 
     # Stated propensities leave nothing for the alignment to confound.
     is_settled = realigned_states is None or logged_propensity is not None

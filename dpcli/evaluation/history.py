@@ -6,7 +6,7 @@ from dpcli.cohort.trajectories import Trajectories
 from dpcli.runtime.arrays import Floats, Ints
 from dpcli.stats.bins import bin_states
 from dpcli.stats.learner import Sample
-from dpcli.stats.splines import association
+from dpcli.stats.screening import screen
 
 MOST_ACTIONS_RECALLED = 25
 MOST_TRENDS = 6
@@ -50,5 +50,5 @@ def _telling_trends(trajectories: Trajectories, states: Floats) -> Ints:
         return rows
     changes, action = states[rows] - states[rows - 1], trajectories.action[rows]
     taken = (action[:, None] == np.unique(action)).astype(np.float32)
-    ranked = np.argsort(-association(bin_states(changes).codes, taken), kind="stable")
+    ranked = screen(bin_states(changes).codes, taken)[0]
     return ranked[changes[:, ranked].any(axis=0)][:MOST_TRENDS]

@@ -3,32 +3,39 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.stats.bins import Binned
+from dpcli.stats.screening import screen
 
 KNOTS = (0.002, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.998)  # quantiles
 MOST_CURVES = 12
 PATIENTS_PER_CURVE = 50
-N_SCREENING_BINS = 8
 MOST_SITES = 250  # the smallest of any more share one effect
 # Of a coefficient's prior: tried in turn for as long as the held-back patients' loss falls.
 PRIOR_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 NARROWEST_PRIOR = 0.1  # of a feature that seems unrelated, beside the most related one's
-LEAST_Z = 2.0  # of a feature that gets a curve
+GATED_PRIOR = 0.5
+MOST_GATES = 2
+MOST_GATED_CURVES = 3
+ROWS_PER_GATED_CURVE = 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Additive:
-    """Term j is feature `column[j]`, held between `low[j]` and `high[j]` and scaled to 0 to 1."""
+    """Term j is feature `column[j]`, held between `low[j]` and `high[j]` and scaled to 0 to 1.
+
+    After those come the products of the terms in `pairs`.
+    """
 
     column: Ints
     low: Floats
     high: Floats
+    pairs: Ints  # (n_pairs, 2)
     coefficients: Floats  # (n_terms, n_outputs)
     intercepts: Floats  # (n_sites + 1, n_outputs); the last is for an unknown site
 
@@ -37,7 +44,7 @@ class Additive:
         np.clip(terms, self.low, self.high, out=terms)
         terms -= self.low
         terms /= self.high - self.low
-        return terms
+        return np.hstack([terms, terms[:, self.pairs[:, 0]] * terms[:, self.pairs[:, 1]]])
 
     def scores(self, states: Floats, site: Ints) -> Floats:
         return self.terms(states) @ self.coefficients + self.intercepts[site]
@@ -60,24 +67,26 @@ def fit_additive(
     `is_check` are not fitted on: `loss` of their scores chooses the penalty.
     """
     train, n_outputs = ~is_check, target.shape[1]
-    strength = association(binned.codes[train], target[train]).clip(0)
-    ranked = np.argsort(-strength, kind="stable")
-    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE, (strength > LEAST_Z).sum())
+    ranked, strength = screen(binned.codes[train], target[train])
+    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE, np.count_nonzero(strength))
     column, low, high = _segments(states[train][:: train.sum() // 10_000 + 1], ranked, n_curves)
+    # Outcomes repeat within a patient, so their rows overstate how much they can bear.
+    n_gated = (len(states) if n_outputs > 1 else n_patients) // ROWS_PER_GATED_CURVE
+    pairs = _gated(column, ranked[: min(n_curves, 1 + min(MOST_GATED_CURVES, n_gated))])
     counts = np.bincount(site[train], minlength=n_sites)
     fitted_sites = np.argsort(-counts, kind="stable")[: MOST_SITES * (n_sites > 1)]
-    shape = Additive(column, low, high, np.zeros(0), np.zeros(0))
+    shape = Additive(column, low, high, pairs, np.zeros(0), np.zeros(0))
     design = np.hstack([site[:, None] == fitted_sites, shape.terms(states)], dtype=np.float32)
     slopes: Floats = np.zeros((design.shape[1], n_outputs))
     intercept = target[train].mean(0)
     if n_outputs > 1:
         intercept = np.log(intercept + 0.5 / train.sum())
     if design.shape[1] and is_check.any() and np.ptp(target[train], axis=0).any():
-        scale = np.sqrt(strength / (strength.max(initial=0) or 1)).clip(NARROWEST_PRIOR)
+        scale = np.sqrt(strength).clip(NARROWEST_PRIOR)[column]
         centre = design.mean(0, dtype=np.float64)
         design -= centre.astype(np.float32)
         whiten = _whitening(design[train], len(fitted_sites))
-        whiten *= np.r_[np.ones(len(fitted_sites)), scale[column]]
+        whiten *= np.r_[np.ones(len(fitted_sites)), scale, np.full(len(pairs), GATED_PRIOR)]
         design = design @ whiten.astype(np.float32)
         slopes, intercept = _ridge_path(design, target, is_check, loss, intercept)
         slopes = whiten @ slopes
@@ -86,25 +95,7 @@ def fit_additive(
     intercepts[fitted_sites] += slopes[: len(fitted_sites)]
     intercepts[-1] = counts @ intercepts[:-1] / counts.sum()
     coefficients = slopes[len(fitted_sites) :].astype(np.float32)
-    return Additive(column, low, high, coefficients, intercepts.astype(np.float32))
-
-
-def association(codes: Ints, target: Floats) -> Floats:
-    """Return each feature's chi-squared against the target in coarse bins, as a z-score."""
-    stride = len(codes) // 20_000 + 1
-    codes, target = codes[::stride], target[::stride]
-    standard = ((target - target.mean(0)) / (target.std(0) + 0.01 * target.std() + 1e-12)).T
-    found = np.zeros(codes.shape[1])
-    for feature, column in enumerate(codes.T):
-        counts = np.bincount(column)
-        coarse = (np.cumsum(counts) - counts / 2) * N_SCREENING_BINS // len(column)
-        groups, group = np.unique(coarse, return_inverse=True)
-        members = (group[column][:, None] == np.arange(len(groups))).astype(np.float32)
-        sizes = members.sum(0).clip(1)
-        chance = len(standard) * (len(groups) - 1)
-        chi_squared = (np.square(standard @ members) / sizes).sum()
-        found[feature] = (chi_squared - chance) / np.sqrt(2 * chance + 1)
-    return found
+    return Additive(column, low, high, pairs, coefficients, intercepts.astype(np.float32))
 
 
 def _segments(states: Floats, ranked: Ints, n_curves: int) -> tuple[Ints, Floats, Floats]:
@@ -118,6 +109,17 @@ def _segments(states: Floats, ranked: Ints, n_curves: int) -> tuple[Ints, Floats
         terms += [(feature, *ends) for ends in pairwise(knots)]
     column, low, high = np.reshape(terms, (-1, 3)).T
     return column.astype(np.int32), low.astype(np.float32), high.astype(np.float32)
+
+
+def _gated(column: Ints, curves: Ints) -> Ints:
+    """Pair a few terms of the first curve with all of the others', so that those can vary with it.
+
+    What clinicians do at a given pressure depends on what is already running.
+    """
+    first = np.flatnonzero(np.isin(column, curves[:1]))
+    gates = [part[len(part) // 2] for part in np.array_split(first, MOST_GATES) if len(part)]
+    gated = np.flatnonzero(np.isin(column, curves[1:]))
+    return np.array(list(product(gates, gated)), np.int32).reshape(-1, 2)
 
 
 def _whitening(design: Floats, n_sites: int) -> Floats:
