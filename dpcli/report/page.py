@@ -41,7 +41,7 @@ def build_page(
             funnels=funnels(contents.sites),
             steps=steps,
             script=Markup(script),
-            # The browser runs the script with this digest and no other, whatever a column is called.
+            # The browser runs the script with this digest and no other, whatever the data hold.
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )

@@ -27,7 +27,7 @@ def paper_tables(contents: Contents) -> dict[str, PaperTable]:
     study, compared = contents.study, contents.tests.comparisons
     protocol = [(line.component, line.trial, line.emulation) for line in contents.protocol]
     tables = [
-        *(_of_the_cohort(study, contents.step) if study and study.rows else []),
+        *(_of_the_cohort(study) if study and study.rows else []),
         _balance(compared),
         _results(compared),
         _sensitivity(compared),
@@ -48,7 +48,7 @@ def part_name(part: Part) -> str:
     return "rarer choices" if part.label is None else f"{part.label}, or a rarer choice"
 
 
-def _of_the_cohort(study: Study, step: str) -> Iterator[PaperTable]:
+def _of_the_cohort(study: Study) -> Iterator[PaperTable]:
     flow = [(line.criterion, line.patients, line.stays) for line in study.flow]
     yield PaperTable(
         "flow",
@@ -78,10 +78,10 @@ def _of_the_cohort(study: Study, step: str) -> Iterator[PaperTable]:
         "Missing measurements",
         ["Measurement", "Patients never measured", "New value", "Carried forward", "None yet"],
         [
-            (row.name, _cell(row.never), *map(_share, (row.fresh, row.carried, row.absent)))
+            (row.name, _cell(row.never), *([*map(_share, row.shares)] or [""] * 3))
             for row in study.missing
         ],
-        f"The last three are shares of the {step}s at which a decision was open.",
+        "The last three are shares of the decisions, for what changes during a stay.",
     )
 
 

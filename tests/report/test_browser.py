@@ -27,7 +27,8 @@ PHONE = 390
 # The height on screen of the smallest text, counting the scale of the figure that holds it.
 SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("main *")]
   .filter(e => e.checkVisibility() && [...e.childNodes].some(n => n.nodeType == 3 && n.data.trim()))
-  .map(e => parseFloat(getComputedStyle(e).fontSize) * (e.ownerSVGElement?.getScreenCTM().a ?? 1)))"""
+  .map(e => parseFloat(getComputedStyle(e).fontSize)
+    * (e.ownerSVGElement?.getScreenCTM().a ?? 1)))"""
 BROKEN_WORDS = """(() => {
   const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
   const broken = [], range = document.createRange();

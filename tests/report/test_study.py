@@ -16,15 +16,17 @@ from dpcli.steps.report import render_report as report
 
 @pytest.fixture(scope="module")
 def cohort():
-    """201 stays of two hours. Every third has a lactate, in its first hour."""
+    """201 stays of two hours. Every third has a lactate at once, and every sixth another."""
     stay, hour = np.divmod(np.arange(402), 2)
     frame = pl.DataFrame(
         {
             "stay": stay,
             "hour": hour,
             "age": 20 + (stay * 37 % 201) / 5,
-            "unit": np.array(["medical", "surgical", "cardiac"])[np.digitize(stay, [120, 171])],
-            "lactate": np.where((stay % 3 == 0) & (hour == 0), 2.5 + stay % 7, np.nan),
+            "admission": np.array(["medical", "surgical", "cardiac"])[
+                np.digitize(stay, [120, 171])
+            ],
+            "lactate": np.where(stay % (3 + 3 * hour) == 0, 2.5 + (stay + hour) % 7, np.nan),
             "drug": (stay % 2).astype(float),
             "died": stay % 5 == 0,
         },
@@ -40,13 +42,14 @@ def test_table_1_describes_each_patient_once_and_by_their_first_treatment(cohort
     assert table.columns[1:] == ["All patients", "no drug", "drug"]
     assert rows["Patients"] == ["201", "101", "100"]
     assert rows["age"][0] == "40 (30 to 50)"
-    assert rows["unit: medical"] == ["120 (60%)", "60 (59%)", "60 (60%)"]
-    assert "unit: cardiac" not in rows
+    assert rows["admission: medical"] == ["120 (60%)", "60 (59%)", "60 (60%)"]
+    assert "admission: cardiac" not in rows
 
 
 def test_missingness_tells_new_values_from_carried_and_absent_ones(cohort):
     rows = {name: cells for name, *cells in report([cohort]).tables["missingness"].rows}
-    assert rows["lactate"] == ["134 (67%)", "17%", "17%", "67%"]
+    assert rows["lactate"] == ["134 (67%)", "25%", "8%", "67%"]
+    assert rows["age"] == ["0 (0%)", "", "", ""]
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,8 @@ class Baseline:
 class Missing:
     name: str
     never: Frequency | None  # of the patients
-    fresh: float | None  # shares of the decisions
-    carried: float | None
-    absent: float | None
+    # Shares of the decisions with a new value, an older one and none. Empty if fixed for the stay.
+    shares: list[float | None]
 
 
 @dataclass(frozen=True)
@@ -255,8 +254,9 @@ def _missing(results: Results, cohort: Cohort) -> list[Missing]:
             is_old = results.measured(name + MEASURED_SUFFIX)[rows.is_eligible] == 0
             status = np.maximum(status, is_old)
         shares = np.bincount(status, minlength=3) / max(len(status), 1)
-        fresh, carried, absent = hide.shares(shares, patients_by_group(status, patient, 3))
+        shown = hide.shares(shares, patients_by_group(status, patient, 3))
+        is_fixed = name not in results.codebook.charted
         ever = np.bincount(rows.patient, ~is_filled) > 0
         never = _frequencies(~ever, [], hide)[0]
-        table.append(Missing(results.glossary.feature(name), never, fresh, carried, absent))
+        table.append(Missing(results.glossary.feature(name), never, [] if is_fixed else shown))
     return table
