@@ -11,7 +11,7 @@ from dpcli.policy.strategy import Strategy
 
 @dataclass(frozen=True)
 class Balance:
-    """A covariate's standardised difference between the rows that followed the advice and all."""
+    """A covariate's standardised difference between rows that followed the advice and the rest."""
 
     feature: str
     before: float
@@ -40,6 +40,7 @@ class Protocol:
     start_when: list[str] = field(default_factory=list)
     decide_when: list[str] = field(default_factory=list)
     in_range: list[str] = field(default_factory=list)
+    follow_up: str | None = None
     max_steps: int | None = None
     steps_per_day: float | None = None
     horizon: int | None = None  # None: every step
@@ -65,6 +66,7 @@ class EvaluationSummary:
     features: list[str] = field(default_factory=list)
     propensities: str | None = None
     n_sites: int = 1
+    n_unrecorded: int = 0  # trajectories left out, at sites that never record a dose in question
     is_held_out: bool = True  # false: every patient was scored
     protocol: Protocol | None = None  # None in the files of version 0.1
     candidates: list[Candidate] = field(default_factory=list)

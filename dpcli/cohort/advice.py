@@ -50,6 +50,10 @@ class Advice:
             None if self.odds is None else self.odds[:n_rows],
         )
 
+    def at(self, rows: Bools) -> "Advice":
+        safe, odds = (None if part is None else part[rows] for part in (self.safe, self.odds))
+        return Advice(self.labels, self.chosen[rows], safe, odds)
+
     def probabilities(self, usual: Floats) -> Floats:
         """Return each action's chance under the advice, given its chance under usual care.
 

@@ -11,6 +11,7 @@ from dpcli.runtime.arrays import Rng
 from dpcli.stats.estimate import ALPHA, Estimate
 
 N_DRAWS = 100_000
+MOST_SIMULATED = 50
 POWER = 0.8
 
 
@@ -20,18 +21,24 @@ class Simultaneous:
     p_values: list[float]  # each allows for the others
 
 
+def bonferroni(estimates: Sequence[Estimate]) -> Simultaneous:
+    n = max(sum(estimate.standard_error > 0 for estimate in estimates), 1)
+    return Simultaneous(ALPHA / n, [min(n * estimate.p_value, 1.0) for estimate in estimates])
+
+
 def simultaneous(estimates: Sequence[Estimate], rng: Rng) -> Simultaneous:
     """Allow for several comparisons on the same patients, by the multiplier bootstrap.
 
     As in Kennedy (2019), the largest standardised error is simulated by giving each patient's
     influence a random multiplier. With normal multipliers those errors are exactly normal, with
     the influences' correlation, so they are drawn as such. Like estimates, such as neighbouring
-    thresholds, then cost much less than Bonferroni's correction, and never more.
+    thresholds, then cost much less than Bonferroni's correction, and never more. Very many, such
+    as hospitals, get his.
     """
     own = np.array([estimate.p_value for estimate in estimates])
     varying = [estimate.influence for estimate in estimates if estimate.standard_error]
-    if (n := len(varying)) < 2:
-        return Simultaneous(ALPHA, own.tolist())
+    if not 2 <= (n := len(varying)) <= MOST_SIMULATED:
+        return bonferroni(estimates)
     errors = rng.multivariate_normal(np.zeros(n), np.corrcoef(varying), N_DRAWS, method="eigh")
     least_p = np.sort(2 * ndtr(-np.abs(errors).max(axis=1)))
     alpha = np.clip(np.quantile(least_p, ALPHA), ALPHA / n, ALPHA)

@@ -107,7 +107,8 @@ class Finding(Answer):
     risk_upper: float | None = None
     reference_risk: float | None = None  # under usual care, or under `versus`
     interaction_p_value: float | None = None
-    patients_needed: int | None = None
+    patients_needed: int | None = None  # to show a true gain of `gain_sought`
+    gain_sought: float | None = None
     passes_checks: bool | None = None
     n_trajectories: int | None = None
     ess: float | None = None
@@ -118,6 +119,12 @@ class Finding(Answer):
     share_defers: float | None = None
     share_unsupported: float | None = None
     share_extrapolated: float | None = None
+    max_imbalance: float | None = None
+    miscalibration: float | None = None
+    markov_action: float | None = None
+    markov_action_fails: bool | None = None
+    markov_outcome: float | None = None
+    markov_outcome_fails: bool | None = None
     sensitivity: float | None = None
     sensitivity_verdict: float | None = None
     max_patient_shift: float | None = None

@@ -340,6 +340,3 @@ def _steps_waited(cohort: Cohort, applies: Bools, is_met: Bools) -> Ints:
     waited = np.zeros(len(cohort), np.int32)
     waited[rows] = rows - np.maximum.accumulate(starts)
     return waited
-
-
-_gives = actions_meeting
