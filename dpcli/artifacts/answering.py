@@ -69,7 +69,7 @@ def answer(
 
 def _means_site(text: str, study: Study) -> bool:
     prepared = Prepared.carried_by(study.cohort.table)
-    names = ("site", SITE, prepared and prepared.recipe.settings.site)
+    names = ("site", SITE, prepared.recipe.settings.site if prepared else None)
     return SITE in study.cohort and name_key(text) in map(name_key, filter(None, names))
 
 

@@ -135,7 +135,8 @@ def adjusted_for(
     cohort: Cohort, entrants: Sequence[Entrant], settings: EvaluateSettings
 ) -> list[str]:
     """Return all that `prepare` vetted or a policy was trained on, and all that strategies read."""
-    trained = [entrant.archive for entrant in entrants if entrant.archive] or [cohort.table]
+    trained: list[Artifact] = [entrant.archive for entrant in entrants if entrant.archive]
+    trained = trained or [cohort.table]
     names = {name for each in filter(None, map(_features_of, trained)) for name in each.names}
     is_narrowed, is_prepared = settings.features or settings.exclude, cohort.codebook.recipe
     if is_narrowed or is_prepared or not names:

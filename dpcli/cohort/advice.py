@@ -30,7 +30,7 @@ class Advice:
 
     @property
     def is_advised(self) -> Bools:
-        return self.chosen.any(axis=1)
+        return np.asarray(self.chosen.any(axis=1))
 
     def over(self, labels: Sequence[Label], n_rows: int | None = None) -> "Advice":
         """Reorder the first rows to `labels`, with one more column for all other actions."""
@@ -51,7 +51,8 @@ class Advice:
         )
 
     def at(self, rows: Bools) -> "Advice":
-        safe, odds = (None if part is None else part[rows] for part in (self.safe, self.odds))
+        safe = None if self.safe is None else self.safe[rows]
+        odds = None if self.odds is None else self.odds[rows]
         return Advice(self.labels, self.chosen[rows], safe, odds)
 
     def probabilities(self, usual: Floats) -> Floats:

@@ -72,7 +72,8 @@ def pool(evaluations: Mapping[str, Table], settings: PoolSettings) -> Table:
 
 
 def _shared_question(tables: Mapping[str, Table]) -> tuple[Protocol, list[Candidate]]:
-    asked, cohorts = {}, {}
+    asked = {}
+    cohorts: dict[str, str] = {}
     for name, table in tables.items():
         table.require("evaluation", name=repr(name))
         summary = Evaluation.of(table).summary
@@ -159,9 +160,8 @@ def _pooled_rows(
             rows.append(row)
     for name, own in found.items():
         shared = {part.name: getattr(own, part.name) for part in fields(Answer)}
-        rows.append(
-            PooledFinding(**shared | {"primary": False}, hospital=name, weight=weights.get(name))
-        )
+        row = PooledFinding(**shared, hospital=name, weight=weights.get(name))
+        rows.append(replace(row, primary=False))
     return rows
 
 
@@ -169,7 +169,7 @@ def _ratio(rows: Sequence[Finding], estimator: str) -> tuple[float, ...] | None:
     """Pool the risk ratios on the log scale, if every hospital has one."""
     if any(row.risk_ratio is None for row in rows):
         return None
-    logs, uppers = np.log([(row.risk_ratio, row.risk_ratio_upper) for row in rows]).T
+    logs, uppers = np.log(np.array([(row.risk_ratio, row.risk_ratio_upper) for row in rows])).T
     average = ESTIMATORS[estimator](logs, (uppers - logs) / ndtri(1 - ALPHA / 2))
     return tuple(np.exp([average.value, *average.interval()]).tolist())
 

@@ -73,7 +73,7 @@ def test_a_column_of_advice_scores_like_the_rule_that_it_spells(call, table, tmp
     said = call("evaluate advised.parquet --always 1 --policy-column advice -o out").stderr
     rows = storage.read("out").frame
     rule, column = (part.drop("policy") for part in rows.partition_by("policy"))
-    assert rule.equals(column) and "Bonferroni" in said
+    assert rule.equals(column) and "allow for 2 comparisons" in said
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_column_of_advice_scores_like_the_rule_that_it_spells(call, table, tmp
     [
         ({}, "", "nothing to evaluate"),
         ({}, "--always 7", "not among the table's actions"),
-        ({"advice": pl.lit("x")}, "--policy-column advice", "none of the table's actions"),
+        ({"advice": pl.lit("x")}, "--policy-column advice", "'x' in 1500 rows, not among"),
         ({"propensity": 0.0}, "--always 1", "'propensity' is 0"),
         ({"patient_id": 1}, "--always 1", "at least 2 patients"),
     ],
