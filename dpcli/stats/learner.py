@@ -19,7 +19,7 @@ from dpcli.stats.splines import Additive, fit_additive
 from dpcli.stats.trees import Forest, Growth, grow_tree, join, single_leaf
 
 UNKNOWN_SITE = -1
-MOST_ROWS = 80_000  # or an eighth of them, if that is more, so that the error still falls
+MOST_ROWS = 100_000  # or an eighth of them, if that is more, so that the error still falls
 ROWS_PER_TREE = 20_000
 ROWS_PER_BLOCK = 20_000
 CHECK_FOLDS = 6  # one of these is held back for tuning

@@ -8,9 +8,9 @@ from dpcli.stats.bins import N_BINS
 
 N_GROUPS = 8
 MOST_ROWS = 20_000
-N_ROUNDS = 4
+N_ROUNDS = 6
 LEAST_Z = 3.0
-PLAIN_Z = 100.0  # beyond this a feature needs no more evidence
+PLAIN_Z = 50.0  # beyond this a feature needs no more evidence
 
 
 def screen(codes: Ints, target: Floats) -> tuple[Ints, Floats]:
@@ -26,14 +26,15 @@ def screen(codes: Ints, target: Floats) -> tuple[Ints, Floats]:
     for _ in range(min(N_ROUNDS, len(strength))):
         z, means = _association(groups, residual)
         z[leaders] = 0
+        strength[~np.isin(np.arange(len(z)), leaders)] = 0
+        strength += (z > LEAST_Z) * z
         if z.max() <= LEAST_Z:
             break
-        strength = np.maximum(strength, (z > LEAST_Z) * z)
         leaders.append(leader := int(z.argmax()))
         residual = residual - means[leader, groups[:, leader]]
-    strength = (strength / np.clip(strength.max(initial=0), 1, PLAIN_Z)).clip(max=1)
     others = [feature for feature in np.argsort(-strength, kind="stable") if feature not in leaders]
-    return np.array(leaders + others, int), strength
+    relative = strength / np.clip(strength.max(initial=0), 1, PLAIN_Z)
+    return np.array(leaders + others, int), relative.clip(max=1)
 
 
 def _grouped(codes: Ints) -> Ints:

@@ -13,7 +13,7 @@ from dpcli.stats.bins import Binned
 from dpcli.stats.screening import screen
 
 KNOTS = (0.002, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.998)  # quantiles
-MOST_CURVES = 12
+MOST_CURVES = 8
 PATIENTS_PER_CURVE = 50
 MOST_SITES = 250  # the smallest of any more share one effect
 # Of a coefficient's prior: tried in turn for as long as the held-back patients' loss falls.
