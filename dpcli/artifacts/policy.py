@@ -1,6 +1,6 @@
 """What `fit-q` and `recommend` record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, with_config
@@ -8,15 +8,18 @@ from pydantic import ConfigDict, Field, with_config
 from dpcli.artifacts.cohort import Source
 from dpcli.artifacts.dps import DecisionPoints
 from dpcli.artifacts.record import Record
+from dpcli.cohort.codebook import Doses
 from dpcli.io.columns import Label
 from dpcli.policy.contraindications import Contraindication
 from dpcli.policy.rules import DecisionRule
+from dpcli.policy.safety import SafetyTest
+from dpcli.policy.strategy import Strategy
 
 
 @with_config(ConfigDict(serialize_by_alias=True))
 @dataclass(frozen=True)
 class Change:
-    """How often one action was given where another is advised."""
+    """How often one action was given where it is not what is advised."""
 
     given: Annotated[str, Field(alias="from")]
     advised: Annotated[str, Field(alias="to")]
@@ -44,6 +47,14 @@ class PolicySummary:
     reasons: dict[str, int]  # rows
     changes: list[Change]  # the commonest first
     doubt: str | None  # why it defers everywhere, if it does
+    n_patients: int | None = None
+    n_patients_deferred: int | None = None  # in any row, like the next two
+    n_patients_agrees: int | None = None
+    n_patients_changed: int | None = None
+    is_cross_fitted: bool = False
+    trust: float | None = None  # the share of the effects on the next state that came true
+    safety_test: SafetyTest | None = None
+    rules_coverage: float | None = None  # the short strategy's share of the expected gain
     evidence: dict[str, float] | None = None  # the statistics of version 0.1's gate
 
 
@@ -52,6 +63,7 @@ class PolicyTerms:
     rule: DecisionRule
     gamma: float
     value_range: tuple[float | None, float | None]  # of a return; None where it has no bound
+    random_arms: list[int] = field(default_factory=list)  # they have precedent in every state
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,6 +78,9 @@ class FittedPolicy(Record):
     labels: list[Label]
     contraindications: list[Contraindication]
     policy: PolicyTerms
+    doses: Doses | None = None
+    short_strategy: Strategy | None = None
+    fold_strategies: list[Strategy] = field(default_factory=list)  # each written without its fold
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """The Bellman equations that logged trajectories pose, at one discount."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dpcli.cohort.trajectories import NO_STATE, Trajectories
 from dpcli.runtime.arrays import Bools, Floats, Ints
-from dpcli.stats.recurrence import recurrence
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +18,10 @@ class Bellman:
 
     def target(self, value: Floats) -> Floats:
         """Return each row's r + γ·V(s'), or r alone where there is no next state."""
-        return self.trajectories.reward + self._discount * value[self.trajectories.next_state]
+        return self.trajectories.reward + self.discount * value[self.trajectories.next_state]
 
     @cached_property
-    def _discount(self) -> Floats:
+    def discount(self) -> Floats:
         return np.where(self.trajectories.next_state == NO_STATE, 0.0, self.gamma)
 
     def rows(self, among: Bools | bool = True) -> Ints:
@@ -35,11 +34,15 @@ class Bellman:
     @cached_property
     def returns(self) -> Floats:
         """Each row's discounted reward from there to the end of its logged trajectory."""
-        return self.sum_ahead(self.trajectories.reward)
+        return self.trajectories.backward(self.trajectories.reward, self.gamma)
 
-    def sum_ahead(self, values: Floats) -> Floats:
-        """Return Σ γ^k·values[row + k] within each trajectory."""
-        return recurrence(values[::-1], (self.gamma * ~self.trajectories.is_last)[::-1])[::-1]
+    @cached_property
+    def informs_value(self) -> Bools:
+        """All rows but the decisions of unknown action, whose patients may fare quite otherwise."""
+        return (self.trajectories.action >= 0) | ~self.trajectories.is_eligible
+
+    def without_points(self) -> "Bellman":
+        return replace(self, inputs=self.inputs[:, : self.n_features])
 
     @cached_property
     def value_range(self) -> tuple[float, float]:

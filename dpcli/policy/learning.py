@@ -1,76 +1,79 @@
-"""Learning a policy from arrays: a regressor, the fitted Q loop and a rule, put together."""
+"""Learning a policy from arrays: by the default learner, or by fitted Q iteration and a rule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dpcli.policy import regressors
 from dpcli.policy.bellman import Bellman
-from dpcli.policy.evidence import Evidence
+from dpcli.policy.cautious import Candidate, learn_candidate
 from dpcli.policy.iteration import EXACT, SMOOTH, Schedule, Solution, iterate
 from dpcli.policy.policy import QPolicy
-from dpcli.policy.rules import ActionMasks, DecisionRule
+from dpcli.policy.rules import ActionMasks, Choices, DecisionRule
 from dpcli.policy.selection import cross_validate
 from dpcli.policy.smoother import Smoother
-from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.policy.treatments import Treatments
+from dpcli.runtime.arrays import Bools, Floats
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Regressor:
-    """All that does not depend on the method, so that several methods can share it."""
+    """The fits that depend on neither the method nor the safe sets, each made when first needed."""
 
     name: str
-    smoother: Smoother
-    evidence: Evidence | None
+    bellman: Bellman
+    treatments: Treatments
+    forbidden: Bools
+    squared_radius: float  # of a neighbourhood, which the kernel regressor follows
+    seed: int
+    _smoother: Smoother | None = field(default=None, init=False)
+    _candidate: Candidate | None = field(default=None, init=False)
+
+    def smoother(self) -> Smoother:
+        self._smoother = self._smoother or self._fit_smoother()
+        return self._smoother
+
+    def candidate(self) -> Candidate | None:
+        shared = (self.bellman.without_points(), self.treatments, self.forbidden, self.seed)
+        self._candidate = self._candidate or learn_candidate(*shared)
+        return self._candidate
+
+    def _fit_smoother(self) -> Smoother:
+        own_rng, blend_rng = np.random.default_rng(self.seed).spawn(2)
+        if self.name == "auto":
+            return cross_validate(self.bellman, blend_rng)
+        if self.name == "tabular":
+            return regressors.tabular(self.bellman)
+        if self.name == "kernel":
+            return regressors.kernel(self.bellman, self.squared_radius, own_rng)
+        return regressors.ExtraTrees(self.bellman, own_rng)
 
 
-@dataclass(frozen=True, eq=False)
-class Learned:
-    policy: QPolicy
-    solution: Solution
-    action: Ints  # in each of the logged states
-
-
-def build_regressor(
-    name: str, bellman: Bellman, squared_radius: float, rng: Rng, *, with_evidence: bool
-) -> Regressor:
-    """`squared_radius` is the size of a neighbourhood, which the kernel regressor follows."""
-    own_rng, blend_rng = rng.spawn(2)
-    if name == "auto":
-        return Regressor(name, *cross_validate(bellman, blend_rng))
-    if name == "tabular":
-        smoother = regressors.tabular(bellman)
-    elif name == "kernel":
-        smoother = regressors.kernel(bellman, squared_radius, own_rng)
-    else:
-        smoother = regressors.ExtraTrees(bellman, own_rng)
-    return Regressor(
-        name, smoother, cross_validate(bellman, blend_rng)[1] if with_evidence else None
-    )
-
-
-def learn_policy(
+def iterate_policy(
     regressor: Regressor,
     rule: DecisionRule,
     masks: ActionMasks,
     *,
     n_iterations: int | None = None,
     learning_rate: float = 1.0,
-) -> Learned:
+) -> tuple[QPolicy, Solution, Choices]:
     """Iterate Q to its fixed point, or `n_iterations` plain times from zero."""
-    smoother, located = regressor.smoother, regressor.smoother.located
-    bellman = smoother.counts.bellman
+    smoother, bellman = regressor.smoother(), regressor.bellman
+    located = smoother.located
     schedule = SMOOTH if regressor.name == "auto" else EXACT
     usual_care = None
-    eligible: Bools | None = None
+    improving: Bools | None = None
     if rule.method == "dprl":
         usual_care = smoother.fit(iterate(bellman, smoother.usual, located.offset, schedule).target)
-        eligible = QPolicy.eligible(located, usual_care)
+        improving = QPolicy.improving(located, usual_care)
+    is_decision = np.ones(len(bellman.inputs), bool)
+    is_decision[: len(bellman.trajectories)] = bellman.trajectories.is_eligible
 
     def value_of(target: Floats) -> Floats:
         if not rule.may_deviate and not masks.forbidden.any():
             return smoother.usual(target)
-        return rule.value(located.estimates(smoother.fit(target)), masks, eligible)
+        estimates = located.estimates(smoother.fit(target))
+        return np.where(is_decision, rule.value(estimates, masks, improving), estimates.usual)
 
     start = located.offset
     if n_iterations is not None or learning_rate < 1:
@@ -79,6 +82,5 @@ def learn_policy(
         schedule = Schedule(most, tolerance, False, n_iterations is None, learning_rate)
         start = np.zeros_like(start)
     solution = iterate(bellman, value_of, start, schedule)
-    fit = smoother.fit(solution.target)
-    policy = QPolicy(located.model, fit, rule, usual_care)
-    return Learned(policy, solution, policy.decide(located, masks)[0])
+    policy = QPolicy(located.model, smoother.fit(solution.target), usual_care)
+    return policy, solution, policy.choose_at(located, masks, rule)

@@ -1,5 +1,6 @@
 """The methods: each is a rule that turns estimates into a choice, and into a state's value."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +28,8 @@ REASONS = (
     "no precedent",
     "unfamiliar state",
     "contraindicated",
+    "not eligible",
+    "stay has ended",
 )
 
 
@@ -42,40 +45,76 @@ class ActionMasks:
     def has_precedent(self) -> Bools:
         return self.safe & self.is_supported[:, None] & ~self.forbidden
 
+    def __getitem__(self, states: Ints | slice) -> "ActionMasks":
+        return ActionMasks(self.safe[states], self.is_supported[states], self.forbidden[states])
+
+    def with_arms(self, arms: Sequence[int]) -> "ActionMasks":
+        """An action that was given at random has precedent in every state."""
+        if not arms:
+            return self
+        safe = self.safe & self.is_supported[:, None]
+        safe[:, arms] = True
+        return ActionMasks(safe, np.ones(len(safe), bool), self.forbidden)
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """What a policy makes of some states. All but `usual_care` are (n_states, n_actions)."""
+
+    allowed: Bools  # none where it defers
+    usual_care: Floats  # the value of deferring now
+    q: Floats
+    uncertainty: Floats
+    propensity: Floats
+
+    @property
+    def action(self) -> Ints:
+        """The allowed action that usual care takes most often, or DEFER."""
+        likeliest = np.where(self.allowed, self.propensity, -1).argmax(1)
+        return np.where(self.allowed.any(1), likeliest, DEFER)
+
 
 @dataclass(frozen=True)
 class DecisionRule:
     method: str
     margin: float  # cautious: standard errors taken off an advantage
     min_propensity: float  # cautious: of an action; bcq: as a share of the commonest action's
-    may_deviate: bool = True  # cautious: the advantages held up on patients left out
+    may_deviate: bool = True  # cautious: some advice passed the safety test
+    min_odds: float = 0.0  # cautious: the chance of what is advised, over the commonest choice's
 
-    def value(self, estimates: ActionValues, masks: ActionMasks, eligible: Bools | None) -> Floats:
-        """Return each state's value under this rule. `eligible` is for dprl."""
-        deferred = deferred_advantage(estimates, masks)
-        best = self._scores(estimates, masks, eligible, in_backup=True).max(1)
+    def value(self, estimates: ActionValues, masks: ActionMasks, improving: Bools | None) -> Floats:
+        """Return each state's value under this rule. `improving` is for dprl."""
+        deferred = deferred_advantage(estimates.advantage, estimates.propensity, masks)
+        best = self._scores(estimates, masks, improving, in_backup=True).max(1)
         best = np.where(self._defers(best, deferred), deferred, best)
         if self.method == "spibb":
             # Only the probability of the well-known actions moves to the best of them.
-            movable = _usual_choice(estimates, masks) * masks.has_precedent
+            movable = _usual_choice(estimates.propensity, masks) * masks.has_precedent
             best = deferred + (movable * (best[:, None] - estimates.advantage)).sum(1)
         return estimates.usual + best
 
-    def choose(self, estimates: ActionValues, masks: ActionMasks, eligible: Bools | None) -> Ints:
+    def choose(self, estimates: ActionValues, masks: ActionMasks, improving: Bools | None) -> Ints:
         """Return each state's action, or DEFER. A tie goes to the commoner action."""
-        scores = self._scores(estimates, masks, eligible, in_backup=False)
+        scores = self._scores(estimates, masks, improving, in_backup=False)
         best = scores.max(1)
         is_tied = scores >= (best - TIE * (np.abs(estimates.usual) + estimates.spread))[:, None]
-        defers = self._defers(best, deferred_advantage(estimates, masks))
+        defers = self._defers(
+            best, deferred_advantage(estimates.advantage, estimates.propensity, masks)
+        )
         if self.method == "spibb":
-            defers |= (_usual_choice(estimates, masks) * masks.has_precedent).sum(1) < 0.5
+            defers |= (_usual_choice(estimates.propensity, masks) * masks.has_precedent).sum(
+                1
+            ) < 0.5
         return np.where(defers, DEFER, np.where(is_tied, estimates.propensity, -1).argmax(1))
 
-    def reasons(self, action: Ints, masks: ActionMasks, is_unfamiliar: Bools) -> Ints:
-        """Index REASONS with why each state got its action, or deferred."""
+    def reasons(self, action: Ints, masks: ActionMasks, barred: Mapping[str, Bools]) -> Ints:
+        """Index REASONS with why each state got its action, or deferred.
+
+        `barred` marks, by reason, the states in which no method advises.
+        """
         applies = {
             "expected gain" if self.method == "cautious" else "highest value": action != DEFER,
-            "unfamiliar state": is_unfamiliar,
+            **barred,
             "no precedent": ~masks.is_supported,
             "contraindicated": ~masks.has_precedent.any(1),
             "consensus": masks.safe.sum(1) == 1,
@@ -90,7 +129,7 @@ class DecisionRule:
         self,
         estimates: ActionValues,
         masks: ActionMasks,
-        eligible: Bools | None,
+        improving: Bools | None,
         *,
         in_backup: bool,
     ) -> Floats:
@@ -104,10 +143,11 @@ class DecisionRule:
             least = self.min_propensity * propensity.max(1, keepdims=True)
             allowed = ~masks.forbidden & (propensity >= least)
         elif self.method == "dprl":
-            assert eligible is not None
-            allowed = allowed & eligible
+            assert improving is not None
+            allowed = allowed & improving
         elif self.method == "cautious":
             is_disputed = (propensity >= self.min_propensity) & (propensity < UNANIMOUS)
+            is_disputed &= propensity >= self.min_odds * propensity.max(1, keepdims=True)
             allowed = allowed & is_disputed & self.may_deviate
             score = score - estimates.noise * (self.margin * estimates.spread[:, None])
         return np.where(allowed, score, -np.inf)
@@ -118,16 +158,14 @@ def beats_usual_care(estimates: ActionValues) -> Bools:
     return estimates.advantage > TIE * (np.abs(estimates.usual) + estimates.spread)[:, None]
 
 
-def deferred_advantage(estimates: ActionValues, masks: ActionMasks) -> Floats:
+def deferred_advantage(advantage: Floats, propensity: Floats, masks: ActionMasks) -> Floats:
     """Return what deferring adds to `usual`: nothing, unless a usual action is now forbidden."""
-    advantage = np.zeros(len(estimates.usual), np.float32)
-    if masks.forbidden.any():
-        changed = masks.forbidden.any(1)
-        advantage[changed] = (_usual_choice(estimates, masks) * estimates.advantage).sum(1)[changed]
-    return advantage
+    if not masks.forbidden.any():
+        return np.zeros(len(advantage), np.float32)
+    return masks.forbidden.any(1) * (_usual_choice(propensity, masks) * advantage).sum(1)
 
 
-def _usual_choice(estimates: ActionValues, masks: ActionMasks) -> Floats:
+def _usual_choice(propensity: Floats, masks: ActionMasks) -> Floats:
     """Return the propensities of clinicians who heed the contraindications."""
-    permitted = estimates.propensity * ~masks.forbidden
+    permitted = propensity * ~masks.forbidden
     return permitted / (permitted.sum(1, keepdims=True) + 1e-35)

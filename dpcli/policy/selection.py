@@ -7,7 +7,6 @@ import numpy as np
 from scipy.optimize import minimize, nnls
 
 from dpcli.policy.bellman import Bellman
-from dpcli.policy.evidence import Evidence, weigh_evidence
 from dpcli.policy.families import Family, everyone, forests, merge, similar_states
 from dpcli.policy.iteration import SMOOTH, iterate
 from dpcli.policy.model import StateCells
@@ -17,6 +16,7 @@ from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.bins import Binned, bin_states
 from dpcli.stats.boosting import Boosted, average, boost
 from dpcli.stats.cells import look_up
+from dpcli.stats.folds import patient_folds
 
 N_FOLDS = 4
 PRIOR_PATIENTS = (3.0, 30.0, 300.0)
@@ -40,12 +40,16 @@ class _Fold:
     choice: Floats
 
 
-def cross_validate(bellman: Bellman, rng: Rng) -> tuple[Smoother, Evidence]:
-    """Return the blend of all folds' partitions, and how well its advantages held up."""
+def cross_validate(bellman: Bellman, rng: Rng) -> Smoother:
+    """Return the blend of all folds' partitions."""
     trajectories = bellman.trajectories
     # With so few patients no action has precedent; their rows still give Q a smoothing.
     few = trajectories.n_patients < 2 * N_FOLDS
-    fold = rng.permutation(len(trajectories)) % N_FOLDS if few else trajectories.folds(N_FOLDS, rng)
+    fold = (
+        rng.permutation(len(trajectories)) % N_FOLDS
+        if few
+        else patient_folds(trajectories.patient, N_FOLDS, rng)
+    )
     shared = [everyone(bellman), similar_states(bellman, rng)]
     binned = bin_states(bellman.inputs[: len(trajectories), : bellman.n_features])
     splits = [
@@ -56,7 +60,7 @@ def cross_validate(bellman: Bellman, rng: Rng) -> tuple[Smoother, Evidence]:
     folds = map_blocks(_grow, splits, bellman, binned, shared, title="Growing trees")
     level, choice = _weigh_states(folds)
     unweighed = Weights(level, choice, np.zeros((len(level), len(PRIOR_PATIENTS))), PRIOR_PATIENTS)
-    tests = map_blocks(_predict, folds, bellman, shared, unweighed, title="Testing advantages")
+    tests = map_blocks(_predict, folds, bellman, shared, unweighed, title="Weighing advantages")
     td_residual = np.zeros(len(trajectories))
     td_residual[np.concatenate([fold.held_out for fold in folds])] = np.concatenate(
         [t[0] for t in tests]
@@ -64,13 +68,12 @@ def cross_validate(bellman: Bellman, rng: Rng) -> tuple[Smoother, Evidence]:
     rows = np.concatenate([bellman.with_action(fold.held_out) for fold in folds])
     candidates = np.concatenate([test[1] for test in tests])
     blend = nnls(candidates, td_residual[rows])[0] if len(rows) else np.zeros(candidates.shape[1])
-    evidence = weigh_evidence(bellman, rows, candidates @ blend, td_residual)
     weights = Weights(level, choice, blend[:-1].reshape(len(level), -1), PRIOR_PATIENTS, blend[-1])
     grown = [merge(same) for same in zip(*(fold.forests for fold in folds), strict=True)]
     offset_values = np.mean([fold.offset_values for fold in folds], axis=0)
     counts = CellCounts(bellman, shared + grown, bellman.rows())
     offset = average([fold.offset for fold in folds])
-    return Smoother(counts, weights, offset, offset_values), evidence
+    return Smoother(counts, weights, offset, offset_values)
 
 
 def _grow(

@@ -9,7 +9,7 @@ import numpy as np
 from dpcli.policy.bellman import Bellman
 from dpcli.policy.families import Family
 from dpcli.policy.model import Fit, QModel, StateCells, side_by_side
-from dpcli.runtime.arrays import Floats, Ints
+from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.stats.boosting import Boosted
 from dpcli.stats.cells import cell_patients, cell_sums
 
@@ -52,9 +52,27 @@ class CellCounts:
         return self.bellman.with_action(self.rows)
 
     def sums(self, values: Floats | None = None) -> Floats:
-        """Add up a value per logged row into (n_cells, 1)."""
-        values = None if values is None else values[self.rows]
-        return self._blurred(cell_sums(self.cells, len(self.shares), self.rows, values))
+        """Add up a value per logged row into (n_cells, 1).
+
+        Rows of unknown action count only in a cell that has no others, or they would shift every
+        action's Q there.
+        """
+
+        def over(rows: Ints) -> Floats:
+            chosen = None if values is None else values[rows]
+            return cell_sums(self.cells, len(self.shares), rows, chosen)
+
+        if len(self.acted) == len(self.rows):
+            return self._blurred(over(self.rows))
+        return self._blurred(over(self.acted) + self._lacks_actions * over(self._unknown))
+
+    @cached_property
+    def _unknown(self) -> Ints:
+        return self.rows[self.bellman.trajectories.action[self.rows] < 0]
+
+    @cached_property
+    def _lacks_actions(self) -> Bools:
+        return cell_sums(self.cells, len(self.shares), self.acted) == 0
 
     def sums_by_action(self, values: Floats | None = None) -> Floats:
         trajectories, rows = self.bellman.trajectories, self.acted

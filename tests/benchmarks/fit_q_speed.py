@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
-from threadpoolctl import threadpool_masks
+from threadpoolctl import threadpool_limits
 from timing import time_call, time_dpcli
 
 from dpcli.cohort.transitions import read_cohort
@@ -47,7 +47,7 @@ def main():
             options: time_dpcli("fit-q", args.dps, *options.split(), "-o", output)
             for options in ("", "--no-gate")  # a closed gate shortens the last loop
         }
-    threadpool_masks(1)
+    threadpool_limits(1)
     train = read_cohort(read_table(args.dps)).train
     names = train.table.header.fitted["features"]["names"]
     bellman = Bellman(

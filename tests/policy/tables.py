@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 
+from dpcli.artifacts.kernel import KernelSummary, LearnedKernel
 from dpcli.artifacts.stored_policy import action_values
 from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import read_cohort
-from dpcli.io.containers import Archive, Header, Table
+from dpcli.io.containers import Table
+from dpcli.kernel.settings import KernelSettings
 from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.settings import FeatureSettings
 from dpcli.steps.find_dps import SupportSettings, find_dps
@@ -30,8 +32,9 @@ def marked(frame, delta=1.0, **support):
     table = Table(frame)
     features = choose_features(read_cohort(table), FeatureSettings(keep=["*"]))
     ones = np.ones(len(features.names))
-    header = Header("kernel", fitted={"features": features.to_json()}, summary={"learn_kernel": {}})
-    kernel = Archive(Kernel(features.names, 0 * ones, ones, ones).to_arrays(), header=header)
+    plain = Kernel(features.names, 0 * ones, ones, ones)
+    record = LearnedKernel(summary=KernelSummary(), features=features, kernel=plain)
+    kernel = record.archive(plain.to_arrays(), KernelSettings(), {})
     return find_dps(table, kernel, SupportSettings(delta=delta, **support))
 
 

@@ -39,7 +39,7 @@ def test_the_advice_follows_a_feature_that_clinicians_ignore():
 @pytest.mark.parametrize(
     ("ward", "doubt"),
     [
-        ("useless-one-step", "held up"),
+        ("useless-one-step", "hold up"),
         ("useless-noisy-chart", "final outcomes"),
         ("useless-cosmetic", "final outcomes"),
         ("useless-hidden-frailty", "the table lacks"),
