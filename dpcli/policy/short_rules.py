@@ -19,7 +19,9 @@ MOST_ORDERS = 10  # the distinct pieces of advice that the rules choose among
 MOST_LEAVES = 16
 LEAST_SHARE = 0.02  # of the rows in a leaf, and of the gain that a split or a rule must add
 N_CUTS = 16
+# Costs, in typical gains: of an order that is hardly ever followed, and of one not the policy's.
 MOST_PENALTY = 5.0
+UNTESTED_COST = 0.2
 
 Box = dict[int, tuple[int, int]]  # feature: its lowest and highest bin
 
@@ -52,6 +54,8 @@ def distil(
     if not gain.sum() > 0:
         return [], 0.0
     orders = _commonest_orders(choices.allowed, gain, treatments)
+    if not len(orders):
+        return [], 0.0
     gains, rewards = _rewards(choices, orders, sampled.forbidden, rule, gain[gain > 0].mean())
     cuts = [_cuts(column, sampled.patient) for column in sampled.features.T]
     bins = np.column_stack(list(map(np.searchsorted, cuts, sampled.features.T)))
@@ -98,13 +102,14 @@ def _gain(choices: Choices, allowed: Bools) -> tuple[Floats, Floats]:
 
 
 def _commonest_orders(allowed: Bools, gain: Floats, treatments: Treatments) -> Bools:
-    """Return the sets of actions that bring the most gain, without their contraindications."""
+    """Return the sets of actions that bring the most gain, and their parts on one treatment."""
     sets, which = np.unique(allowed, axis=0, return_inverse=True)
     sets = sets[np.argsort(-np.bincount(which, gain), kind="stable")[:MOST_ORDERS]]
     spans = [treatments.span(order) for order in sets if order.any()]
     levels = treatments.levels
-    orders = np.array([((low <= levels) & (levels <= high)).all(1) for low, high in spans])
-    return np.unique(orders, axis=0)
+    by_treatment = np.array([((low <= levels) & (levels <= high)).T for low, high in spans])
+    orders = np.vstack([by_treatment.all(1), *by_treatment])
+    return np.unique(orders[~orders.all(1)], axis=0)
 
 
 def _rewards(
@@ -121,7 +126,7 @@ def _rewards(
         gains.append(np.where(is_implied, gain, gain.clip(max=0)))
         least = max(rule.min_propensity, rule.min_odds / (1 + rule.min_odds))
         cost = (least / (chance + 1e-30) - 1).clip(0, MOST_PENALTY)
-        rewards.append(gains[-1] - typical * cost)
+        rewards.append(gains[-1] - typical * (cost + ~is_implied * (1 - chance) * UNTESTED_COST))
     return np.column_stack(gains), np.column_stack(rewards)
 
 
