@@ -14,7 +14,6 @@ from scipy.sparse import block_diag, csr_array
 
 from dpcli.policy.single_effects import fit_single_effects
 from dpcli.runtime.arrays import Floats, Ints
-from dpcli.stats.splines import Additive
 
 MOST_COLUMNS = 900  # of the regression: ramps times contrasts
 SEGMENTS = (6, 4, 3, 2)  # per feature, as the columns allow
@@ -24,22 +23,33 @@ LEAST_Z = 0.05  # a term smaller than this many of its standard errors is droppe
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
-    """Each contrast's effect, as an intercept plus ramps. A ramp is best known at its `centre`."""
+class Ramps:
+    """Term j rises from 0 to 1 as feature `column[j]` goes from `low[j]` to `high[j]`."""
 
     column: Ints
     low: Floats
     high: Floats
+
+    def terms(self, states: Floats) -> Floats:
+        terms = states.take(self.column, axis=1) - self.low
+        terms /= self.high - self.low
+        return np.clip(terms, 0, 1, out=terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(Ramps):
+    """Each contrast's effect, as an intercept plus ramps. A ramp is best known at its `centre`."""
+
     centre: Floats
     mean: Floats  # (1 + n_terms, n_contrasts); the first row holds the intercepts
     variance: Floats  # the same shape
 
     def mean_at(self, states: Floats) -> Floats:
         """Return the (n_states, n_contrasts) effects."""
-        return self.mean[0] + ramps(self.column, self.low, self.high).terms(states) @ self.mean[1:]
+        return self.mean[0] + self.terms(states) @ self.mean[1:]
 
     def variance_at(self, states: Floats) -> Floats:
-        terms = ramps(self.column, self.low, self.high).terms(states) - self.centre
+        terms = self.terms(states) - self.centre
         return self.variance[0] + np.square(terms) @ self.variance[1:]
 
     def plus(self, other: "Effects", factor: float) -> "Effects":
@@ -60,7 +70,7 @@ class Effects:
 class Design:
     """The regression's columns: each contrast alone, then each `modified` one times each ramp."""
 
-    segments: Additive
+    segments: Ramps
     n_contrasts: int
     modified: Ints
 
@@ -78,7 +88,8 @@ class Design:
             if len(ends) * len(ranked) <= MOST_COLUMNS:
                 break
         ends = ends or [(0, 0, 1)]  # with every feature constant, any ramp will do
-        segments = ramps(*np.reshape(ends, (-1, 3)).T)
+        column, low, high = np.array(ends, np.float32).T
+        segments = Ramps(column.astype(np.int32), low, high)
         return cls(segments, len(information), ranked[: max(1, MOST_COLUMNS // len(ends))])
 
     @property
@@ -124,8 +135,3 @@ class Design:
         prior = 1 / np.bincount(column[first])[column[first]]  # the same for every feature
         copies = len(self.modified)
         return first, last, block_diag([shares] * copies, "csr"), np.tile(prior, copies)
-
-
-def ramps(column: np.ndarray, low: Floats, high: Floats) -> Additive:
-    ends = (end.astype(np.float32) for end in (low, high))
-    return Additive(column.astype(np.int32), *ends, np.zeros(0), np.zeros(0))

@@ -74,7 +74,7 @@ class PolicySettings(DiscountedSettings):
         "so that evaluate can score all. A split of your own is still honoured.",
     )
     min_odds: float = Field(
-        default=0.15,
+        default=0.125,
         ge=0,
         le=1,
         description="Advise only what clinicians do at least this often, as a share of their "
