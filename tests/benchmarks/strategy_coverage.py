@@ -70,7 +70,9 @@ if __name__ == "__main__":
             truth = means[row.policy][key] - means[row.versus][key]
             name = "gain" if row.risk is None else "risk_difference"
             found = [getattr(row, name + end) for end in ("", "_lower", "_upper")]
-            results[row.policy, row.versus, *key].append((truth, *found, row.verdict != "inconclusive"))
+            results[row.policy, row.versus, *key].append(
+                (truth, *found, row.verdict != "inconclusive")
+            )
             if row.policy in FAMILY and row.gain is not None:
                 within.append(row.band_lower <= -2 * truth <= row.band_upper)
             if (row.policy, row.group) == ("strict", "0"):

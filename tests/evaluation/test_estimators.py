@@ -6,13 +6,13 @@ from itertools import product
 import numpy as np
 import polars as pl
 import pytest
-
-from dpcli.cohort.transitions import read_cohort
 from dpcli.evaluation.estimators import estimate_all, log_cumulative
 from dpcli.evaluation.intervals import Uncertain, clustered_variance
 from dpcli.evaluation.models import PolicyModels
-from dpcli.evaluation.robustness import confounding_to_erase, without_each_patient
 from dpcli.evaluation.stays import lay_out
+
+from dpcli.cohort.transitions import read_cohort
+from dpcli.evaluation.robustness import confounding_to_erase, without_each_patient
 from dpcli.io.containers import Table
 
 
