@@ -76,10 +76,8 @@ def _stored(
         candidate = replace(candidate, kind="plan")
         adviser = plan_advice.plan_adviser(archive, cohort.table if cohort else None)
     elif settings.rules_only:
-        if (strategy := stored_policy.short_strategy(archive)) is None:
-            raise InputError(f"--rules-only: {name!r} has no short rules")
-        candidate = replace(candidate, kind="rules", strategy=strategy)
         adviser = stored_policy.rules_adviser(archive)
+        candidate = replace(candidate, kind="rules", strategy=stored_policy.short_strategy(archive))
     else:
         adviser = stored_policy.policy_adviser(archive)
     return Entrant(replace(candidate, is_cross_fitted=adviser.is_cross_fitted), adviser, archive)

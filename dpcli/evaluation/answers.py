@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from dpcli.evaluation.assessment import Assessment, assess, verdict
+from dpcli.evaluation.assessment import Assessment, assess, contrast, verdict
 from dpcli.evaluation.comparisons import bonferroni, patients_needed, risk_ratio, simultaneous
 from dpcli.evaluation.emulation import Emulation, Regime, Reward
 from dpcli.evaluation.endpoints import Endpoint
@@ -70,11 +70,16 @@ def compare(
         comparison = Comparison.of(question, outcome.endpoint, own)
         if versus is not None:
             reference = found[versus]
-            objections = [side.objection for side in (own, reference) if side.overlap]
+            paired = replace(regimes[name], versus=regimes[versus])
+            gain, objection = (
+                (own.gain * 0, IS_REFERENCE)
+                if name == versus
+                else contrast(emulation, paired, reward, own, reference)
+            )
             comparison = replace(
                 comparison,
-                gain=own.gain - reference.gain,
-                objection=IS_REFERENCE if name == versus else next(filter(None, objections), None),
+                gain=gain,
+                objection=objection,
                 is_broken=own.is_broken or reference.is_broken,
             )
         comparisons.append(comparison)

@@ -42,8 +42,8 @@ def event_name(column: str | None) -> str:
 
 
 def at_end(values: Floats, trajectories: Trajectories) -> Floats:
-    """Pay each trajectory's value on its last row."""
-    return np.where(trajectories.is_last, values[trajectories.trajectory], 0.0)
+    """Pay each trajectory's value where it ends. One that is cut off gets a forecast instead."""
+    return np.where(trajectories.terminal, values[trajectories.trajectory], 0.0)
 
 
 def first_step_marked(marked: Bools, trajectories: Trajectories) -> Floats:
@@ -59,7 +59,9 @@ def event_free(time: Floats, trajectories: Trajectories, until: float = np.inf) 
     event is charged on the row in which it happens, so that later rows are not asked to explain it.
     """
     n_rows = np.bincount(trajectories.trajectory)
-    happens = np.isfinite(time) & (time <= until)
+    # What comes after a stay was cut off is forecast from like stays, and must not count twice.
+    is_followed = (time <= n_rows) | trajectories.terminal[trajectories.is_last]
+    happens = np.isfinite(time) & (time <= until) & is_followed
     step = np.clip(np.ceil(time[happens]) - 1, 0, n_rows[happens] - 1).astype(int)
     reward = trajectories.is_first.astype(float)
     reward[np.flatnonzero(trajectories.is_first)[happens] + step] -= 1

@@ -24,6 +24,8 @@ from dpcli.io.times import as_times
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError, blaming
 
+LEAST_RECORDED = 0.2  # share of stays
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -137,8 +139,8 @@ def _named_outcome(cohort: Cohort, name: str, clock: str) -> Measured:
     starts = np.flatnonzero(trajectories.is_first)
     highest = np.fmax.reduceat(values, starts)
     is_missing, changes = np.isnan(highest), (np.fmin.reduceat(values, starts) < highest).any()
-    if is_missing.all():
-        raise InputError("it is empty")
+    if is_missing.any() and (~is_missing).mean() < LEAST_RECORDED:
+        raise InputError(f"it is empty in {is_missing.sum()} of {len(is_missing)} stays")
     if not np.isin(values[~np.isnan(values)], (0, 1)).all():
         if changes:
             raise InputError("a number must be the same all through a stay; or write a condition")
@@ -152,7 +154,7 @@ def _named_outcome(cohort: Cohort, name: str, clock: str) -> Measured:
     elif changes:
         time += is_carried(name, cohort)
     else:
-        time = np.where(highest == 1, np.bincount(trajectories.trajectory), np.inf)
+        time = np.where(highest == 1, np.bincount(trajectories.trajectory) + 1, np.inf)
     found = _event(cohort, name, time, is_dated=bool(changes or clock))
     return replace(found, is_missing=is_missing)
 

@@ -12,10 +12,13 @@ from dpcli.cohort.advice import Advice
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.cohort.transitions import Cohort
 from dpcli.evaluation.emulation import Emulation, Regime, Reward, emulate
+from dpcli.evaluation.endpoints import at_end
 from dpcli.evaluation.outcome_columns import Measured
+from dpcli.evaluation.usual_care import LEAST_CHANCE_OF_FOLLOW_UP
 from dpcli.io.columns import require_numbers
-from dpcli.runtime.arrays import Bools, Floats
+from dpcli.runtime.arrays import Floats
 from dpcli.runtime.errors import InputError
+from dpcli.stats.learner import Sample, cross_fit_choice, cross_fit_outcome
 
 Fitted = TypeVar("Fitted")
 
@@ -31,6 +34,7 @@ class Study:
     gamma: float
     horizon: int  # the step at which every policy gives way to usual care
     knows_deaths: bool
+    unseen_doses: float = 0.0  # see `Emulation`
     shared: dict[Any, Any] = field(default_factory=dict)  # models, by what they were fitted to
     _models: dict[Measured, tuple[Emulation, Reward]] = field(default_factory=dict, init=False)
 
@@ -41,17 +45,17 @@ class Study:
 
     def models(self, outcome: Measured) -> tuple[Emulation, Reward]:
         if outcome not in self._models:
-            trajectories = self.cohort.trajectories
-            if outcome.is_missing is not None and outcome.is_missing.any():
-                trajectories = _with_outcomes_missing(trajectories, outcome.is_missing)
-            self._models[outcome] = self.emulation(trajectories), self._reward(outcome)
+            main = self.outcomes[0]
+            emulation = self.emulation() if outcome is main else self.models(main)[0]
+            self._models[outcome] = emulation, self._reward(outcome, emulation)
         return self._models[outcome]
 
     def emulation(
-        self, trajectories: Trajectories, features: Sequence[str] | None = None
+        self, trajectories: Trajectories | None = None, features: Sequence[str] | None = None
     ) -> Emulation:
         """Adjust for the features, and for any of the events having happened already."""
         cohort, features = self.cohort, self.features if features is None else features
+        trajectories = trajectories or cohort.trajectories
         happened = [
             trajectories.step >= each.time[trajectories.trajectory]
             for each in self.outcomes
@@ -74,13 +78,16 @@ class Study:
                 levels=levels,
                 logged_propensity=stated,
                 realigned_states=None if realigned is None else extended(realigned),
+                unseen_doses=self.unseen_doses,
             ),
-            [states, realigned, levels, stated, self.seed, *layout],
+            [states, realigned, levels, stated, self.seed, self.unseen_doses, *layout],
         )
 
-    def _reward(self, outcome: Measured) -> Reward:
+    def _reward(self, outcome: Measured, emulation: Emulation) -> Reward:
         """A death counts whenever it comes, so the horizon then ends only the policy."""
         reward = Reward(outcome.reward, 1.0, outcome.horizon, outcome.possible)
+        if outcome.is_missing is not None and outcome.is_missing.any():
+            reward = replace(reward, values=_completed(outcome, emulation), horizon=None)
         if outcome is self.outcomes[0]:
             horizon = None if self.knows_deaths else self.horizon
             reward = replace(
@@ -99,13 +106,24 @@ class Study:
         return self.shared[key]
 
 
-def _with_outcomes_missing(trajectories: Trajectories, is_missing: Bools) -> Trajectories:
-    is_seen = ~(trajectories.is_last & is_missing[trajectories.trajectory])
-    return replace(
-        trajectories,
-        terminal=trajectories.terminal & is_seen,
-        is_observed=trajectories.is_observed & is_seen,
-    )
+def _completed(outcome: Measured, emulation: Emulation) -> Floats:
+    """Return rewards whose mean is right although some stays that ended lack the outcome.
+
+    It is taken as missing at random, given a stay's first and last rows and how it ended. Each
+    value y becomes its forecast m, plus (y - m) / chance if it was recorded, which is doubly robust.
+    """
+    assert outcome.is_missing is not None
+    trajectories, usual = emulation.trajectories, emulation.usual()
+    first, last = trajectories.is_first, trajectories.is_last
+    states, ended = emulation.sample.states, trajectories.terminal[last]
+    ending = (usual.action[last], trajectories.reward[last], states[first])
+    stays = Sample(states[last], trajectories.patient[last], trajectories.site[last])
+    stays, fold = stays.with_columns(*ending), usual.fold[last]
+    value, is_seen = trajectories.totals(outcome.reward), ended & ~outcome.is_missing
+    chance = cross_fit_choice(stays, is_seen * 1, 2, ended, fold, usual.seed)[:, 1]
+    forecast = cross_fit_outcome(stays, value, is_seen, fold, usual.seed)
+    weight = is_seen / chance.clip(LEAST_CHANCE_OF_FOLLOW_UP)
+    return at_end(forecast + weight * (value - forecast), trajectories)
 
 
 def _stated_propensities(cohort: Cohort) -> Floats | None:

@@ -21,6 +21,7 @@ from dpcli.evaluation.findings import Finding, with_survival
 from dpcli.evaluation.outcome_columns import Timing, read_outcomes
 from dpcli.evaluation.settings import EvaluateSettings
 from dpcli.evaluation.study import Study
+from dpcli.events.summary import MOST_UNSEEN_DOSES
 from dpcli.io import storage
 from dpcli.io.containers import MIN_PATIENTS, Artifact, Table
 from dpcli.io.sources import read_table
@@ -158,6 +159,13 @@ def _timing(prepared: Prepared | None, protocol: Protocol) -> Timing:
     )
 
 
+def _unseen_doses(prepared: Prepared | None) -> float:
+    if prepared is None or prepared.extracted is None:
+        return 0.0
+    share = prepared.extracted.unseen_share(prepared.step_hours)
+    return share if share > MOST_UNSEEN_DOSES else 0.0
+
+
 def _from_table(
     whole: Cohort,
     entrants: Sequence[Entrant],
@@ -188,6 +196,7 @@ def _from_table(
         summary.gamma,
         settings.horizon or int(trajectories.step.max()) + 1,
         knows_deaths=timing.death is not None,
+        unseen_doses=_unseen_doses(prepared),
         shared=shared,
     )
     regimes = {

@@ -84,7 +84,8 @@ if __name__ == "__main__":
         truth, value, lower, upper, is_decided = found[~np.isnan(found[:, 1])].T
         print(
             f"| {', '.join(str(part) for part in key if part is not None)} | {100 * truth[0]:+.1f} "
-            f"| {100 * (value - truth).mean():+.2f} | {100 * np.sqrt(np.square(value - truth).mean()):.2f} "
+            f"| {100 * (value - truth).mean():+.2f} "
+            f"| {100 * np.sqrt(np.square(value - truth).mean()):.2f} "
             f"| {((lower <= truth) & (truth <= upper)).sum()} of {len(truth)} "
             f"| {100 * (upper - lower).mean():.1f} | {is_decided.sum():.0f} |"
         )

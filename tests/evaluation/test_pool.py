@@ -10,9 +10,9 @@ from tests.evaluation.pressors import Guideline, cohort, simulate
 RULE = Guideline().document
 
 
-def evaluation(seed, document=RULE, n_stays=500, **options):
+def evaluation(draw, document=RULE, n_stays=500, **options):
     return evaluate(
-        cohort(simulate(n_stays, seed)), {"rule": document}, EvaluateSettings(**options)
+        cohort(simulate(n_stays, draw)), {"rule": document}, EvaluateSettings(**options)
     )
 
 

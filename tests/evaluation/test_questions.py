@@ -75,9 +75,9 @@ def test_a_family_has_a_band_between_its_own_intervals_and_bonferronis(ask):
 
 
 def test_subgroups_are_formed_at_baseline_and_show_who_gains(ask, extract, truth):
-    rows = ask(STRICT, by=["map < 68"])
-    low, high = (one(rows, group=group) for group in ("map < 68", "map >= 68"))
-    assert low.n_patients == len(extract.filter(pl.col("step") == 0, pl.col("map") < 68))
+    rows = ask(STRICT, by=["map < 73"])
+    low, high = (one(rows, group=group) for group in ("map < 73", "map >= 73"))
+    assert low.n_patients == len(extract.filter(pl.col("step") == 0, pl.col("map") < 73))
     assert low.gain > high.gain and low.interaction_p_value < 0.05
     young = [truth[name].filter(~pl.col("old"))["death"].mean() for name in ("strict", None)]
     assert_finds(one(ask(STRICT, by=["old"]), group="0"), young[0] - young[1])
@@ -202,3 +202,14 @@ def test_a_question_that_the_table_cannot_answer_is_refused(ask, options, messag
 def test_a_strategy_may_not_read_a_column_that_was_only_carried(ask):
     with pytest.raises(InputError, match=r"strategy 's': rule 1: 'aki' was only carried"):
         ask({"s": {"rule": [{"when": "aki == true", "action": "none"}]}})
+
+
+def test_a_stay_that_is_cut_off_has_its_outcome_counted_once():
+    extract = simulate(1500, 2).with_columns(pl.col("aki").any().over("trajectory_id"))
+    is_lost = (pl.col("trajectory_id") % 2 == 0) & (pl.len().over("trajectory_id") > 2)
+    frame = (table := cohort(extract)).frame.with_columns(is_lost=is_lost)
+    frame = frame.filter(~pl.col("is_lost") | (pl.col("step") < 2)).drop("is_lost")
+    settings = EvaluateSettings(outcome=["aki"])
+    rows = Finding.read(evaluate(Table(frame, header=table.header), STRICT, settings).frame)
+    risk = one(rows, outcome="aki").reference_risk
+    assert risk == pytest.approx(stays(extract)["aki"].mean(), abs=0.03)
