@@ -110,7 +110,7 @@ def _completed(outcome: Measured, emulation: Emulation) -> Floats:
     """Return rewards whose mean is right although some stays that ended lack the outcome.
 
     It is taken as missing at random, given a stay's first and last rows and how it ended. Each
-    value y becomes its forecast m, plus (y - m) / chance if it was recorded, which is doubly robust.
+    value y becomes its forecast m, plus (y - m) / chance if it was recorded: doubly robust.
     """
     assert outcome.is_missing is not None
     trajectories, usual = emulation.trajectories, emulation.usual()
