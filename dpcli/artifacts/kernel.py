@@ -7,6 +7,8 @@ from dpcli.artifacts.record import Record
 from dpcli.cohort.features import Features
 from dpcli.kernel.similarity import Kernel
 
+MOST_STATE_FEATURES = 25
+
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSummary:
@@ -46,5 +48,11 @@ class LearnedKernel(Record):
 
     @property
     def clinical_state(self) -> list[str]:
-        """The features that describe the patient and the treatment, and not the charting."""
-        return [name for name in self.features.clinical if name not in self.summary.only_charted]
+        """The features that describe the patient and the treatment, and not the charting.
+
+        Of a wide table these are the best in screening, since the rest would only cost time.
+        """
+        summary = self.summary
+        ranked = sorted(summary.screening, key=lambda name: (-summary.screening[name], name))
+        left_out = {*summary.only_charted, *ranked[MOST_STATE_FEATURES:]} - {*self.kernel.features}
+        return [name for name in self.features.clinical if name not in left_out]

@@ -103,7 +103,7 @@ def _fit_rules(cohort: Cohort, marked: DecisionPoints, settings: ClusterSettings
             train.states([name])[rows, 0],
             train.is_filled(name)[rows],
         )
-        for name in marked.features.clinical
+        for name in dict.fromkeys([*marked.similarity.clinical_state, *previous])
     ]
     disagreement = train.column("disagreement").gather(rows)
     require_numbers(disagreement, "run `dpcli find-dps` again")
@@ -121,12 +121,11 @@ def _fit_rules(cohort: Cohort, marked: DecisionPoints, settings: ClusterSettings
     unranked = profiles(cohort, boxes.locate(cohort)[: len(cohort)] + 1, k, running, [])
     order = np.argsort([-(profile.disagreement or 0) for profile in unranked], kind="stable")
     boxes = Boxes([found.boxes[box] for box in order])
-    wanted = {*marked.similarity.clinical_state, *(b.feature for box in found.boxes for b in box)}
     summary = ClusterSummary(
         fitted_k=k,
         stability=found.stability,
         running=running,
-        described=[name for name in found.telling if name in wanted][:MOST_DESCRIBED],
+        described=found.telling[:MOST_DESCRIBED],
     )
     partition = Partition(boxes, np.arange(1, k + 1), [""] * k)
     return Clustered(dps=marked, summary=summary, clusters=partition)

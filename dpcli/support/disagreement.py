@@ -10,7 +10,7 @@ import numpy as np
 from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.folds import cross_fit, patient_folds
-from dpcli.stats.learner import Model, Sample, fit_choice
+from dpcli.stats.learner import MOST_ROWS, Model, Sample, fit_choice
 
 N_FOLDS = 3
 N_SITE_TYPES = 6
@@ -62,12 +62,14 @@ def fit_practice(
     how often held-out patients did get another action.
     """
     rng, n_actions = np.random.default_rng(seed), max(2, int(action.max()) + 1)
-    fold = patient_folds(sample.patient, N_FOLDS, rng)
-    shared = (sample, action, n_actions, rows)
+    is_large = rows.sum() > 2 * MOST_ROWS  # half of the patients are then more than a fit reads
+    fold = patient_folds(sample.patient, 2 if is_large else N_FOLDS, rng)
+    seen = rows & (fold == 0) if is_large else rows
+    fitted = _fit(sample, action, n_actions, seen, rng)
+    shared = (sample, action, n_actions, rows, fitted, seen)
     title = "Modelling the clinicians' choice"
     raw, commonest = cross_fit(_held_out, fold, *shared, seed=seed, title=title).T
-    curve = calibration(raw[rows], action[rows] != commonest[rows])
-    practice = Practice(features, *_fit(*shared, rng), *curve)
+    practice = Practice(features, *fitted, *calibration(raw[rows], action[rows] != commonest[rows]))
     return practice, practice.calibrated(raw)
 
 
@@ -85,10 +87,18 @@ def calibration(predicted: Floats, differed: Bools) -> tuple[Floats, Floats]:
 
 
 def _held_out(
-    held_out: Bools, rng: Rng, sample: Sample, action: Ints, n_actions: int, rows: Bools
+    held_out: Bools,
+    rng: Rng,
+    sample: Sample,
+    action: Ints,
+    n_actions: int,
+    rows: Bools,
+    fitted: tuple[Model, Floats],
+    seen: Bools,
 ) -> Floats:
-    others = rows & ~held_out
-    fitted = _fit(sample, action, n_actions, others if others.any() else rows, rng)
+    """The model `fitted` on the rows `seen` serves a fold that it never saw, or the only one."""
+    if (seen & held_out).any() and (rows & ~held_out).any():
+        fitted = _fit(sample, action, n_actions, rows & ~held_out, rng)
     wanted = np.flatnonzero(held_out)
     blocks = np.split(wanted, range(BLOCK_ROWS, len(wanted), BLOCK_ROWS))
     return np.concatenate([_commonest(sample.states[block], *fitted) for block in blocks])

@@ -82,6 +82,8 @@ def choose_delta(precedents: "Precedents", min_neighbors: int, rng: Rng) -> floa
     rows = np.flatnonzero((precedents.action >= 0) & precedents.is_representative)
     sample = rng.choice(rows, min(RADIUS_SAMPLE, len(rows)), replace=False)
     n_patients = patients_in_reach(precedents.n_patients, min_neighbors)
+    if n_patients == 1:  # every logged state has its own patient
+        return 1.0
     reach = precedents.reach(precedents.points[sample], n_patients)
     return _short_delta(float(np.quantile(reach, 0.5, method="inverted_cdf")))
 

@@ -2,7 +2,8 @@
 
 Each peer lists the neighbours of a sample of rows and counts their patients. Its time is its build
 plus the sample's time scaled to all rows; it is not charged for imports, files, choosing delta or
-the nearest-row fallback. faiss is used if it is installed. `--shapes` times awkward inputs too.
+the nearest-row fallback, nor for a model of disagreement. Widening is off, since no peer does it.
+faiss is used if it is installed. `--shapes` times awkward inputs too.
 
     python tests/benchmarks/find_dps_speed.py icu.parquet --shapes
 """
@@ -18,9 +19,10 @@ from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 from timing import time_call, time_dpcli
 
+from dpcli.artifacts.dps import DecisionPoints
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io.sources import read_table
-from dpcli.kernel.similarity import Kernel, squared_radius
+from dpcli.kernel.similarity import squared_radius
 from dpcli.support.columns import safe_mask
 from dpcli.support.marks import training_precedents
 from dpcli.support.precedents import Precedents
@@ -104,11 +106,15 @@ def race_the_command(table, n_sampled, options):
         time_dpcli(*command)  # fills numba's cache
         ours = time_dpcli(*command)
         cohort = read_cohort(read_table(output))
-    fitted = cohort.table.header.fitted
-    similarity, rule = Kernel.from_json(fitted["kernel"]), SupportRule.from_json(fitted["support"])
+    marked = DecisionPoints.of(cohort.table)
+    similarity, rule = marked.kernel, marked.support
     print(f"find-dps on {len(cohort):,} rows at delta {rule.delta}: {ours}")
     queries = similarity.embed(cohort.states(similarity.features)[: len(cohort)])
     supported = safe_mask(cohort, cohort.labels) & cohort.column("is_supported").to_numpy()[:, None]
+    (rule, _), search = time_call(
+        find_safe_sets, training_precedents(cohort, similarity), rule.delta
+    )
+    print(f"its search alone, of the training rows: {search}")
     race(
         PEERS,
         training_precedents(cohort, similarity),
