@@ -18,7 +18,7 @@ from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot, cluster_colour, house_style, render
 from dpcli.report.sections.verdict import view_of
 from dpcli.report.tables import PaperTable, part_name
-from dpcli.report.wording import counted, listed, number, odds, percent, plain
+from dpcli.report.wording import counted, listed, number, odds, p_value, percent, plain
 from dpcli.runtime.text import printable
 
 
@@ -56,7 +56,18 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         finalize=_as_text,
     )
-    filters = counted, listed, number, odds, percent, plain, part_name, _data, _first_capital
+    filters = (
+        counted,
+        listed,
+        number,
+        odds,
+        p_value,
+        percent,
+        plain,
+        part_name,
+        _data,
+        _first_capital,
+    )
     environment.filters |= {each.__name__.lstrip("_"): each for each in filters}
     environment.tests["nan"] = np.isnan
     environment.globals |= {

@@ -108,8 +108,8 @@ def _balance(compared: Sequence[Comparison]) -> PaperTable:
             for each in compared
             for row in each.balance
         ],
-        "Standardised differences between the decisions that followed a strategy and all that it "
-        "applies to. Within 0.1 of zero is usually taken as balanced.",
+        "Standardised differences between the decisions that followed a strategy and the others "
+        "that it applies to. Within 0.1 of zero is usually taken as balanced.",
         n_text_columns=2,
     )
 

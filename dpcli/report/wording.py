@@ -28,6 +28,10 @@ def odds(ratio: float, decimals: int = 2) -> str:
     return number(ratio, decimals if ratio < 10 else 0) if ratio >= 0.005 else "<0.01"
 
 
+def p_value(chance: float) -> str:
+    return "< 0.001" if chance < 0.001 else f"= {plain(chance, 2)}"
+
+
 def counted(count: int | str) -> str:
     return count if isinstance(count, str) else f"{count:,}"
 

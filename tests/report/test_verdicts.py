@@ -27,9 +27,9 @@ def test_a_harm_is_given_as_a_rise_in_deaths():
 
 
 def test_an_inconclusive_finding_gives_the_range_and_a_way_forward_but_no_headline_figure():
-    findings = told(finding("a", 0.046, 0.1, patients_needed=9600))
+    findings = told(finding("a", 0.046, 0.1, patients_needed=9600, gain_sought=0.04))
     assert "anything from −7.3 to +2.7 percentage points" in findings
-    assert "About 9,600 patients would settle" in findings
+    assert "About 9,600 patients would show a change of 2.0 percentage points" in findings
     assert "2.3" not in findings
 
 
@@ -51,7 +51,21 @@ def test_the_findings_say_when_the_cross_checks_do_not_agree():
         finding("a", gain, width, primary=False, estimator=name)
         for name, gain, width in (("dr", 0.1, 0.3), ("wdr", -0.2, 0.1), ("fqe", 0.1, 0.05))
     ]
-    assert "2 of 3 cross-checks" in told(finding("a", 0.1), *others)
+    findings = told(finding("a", 0.1), *others)
+    assert "1 of 3 cross-checks points clearly the other way" in findings
+    assert "1 of 3 cross-checks cannot rule out no change" in findings
+
+
+def test_against_another_strategy_each_figure_says_what_it_is_against():
+    other = {"primary": False, "analysis": "against usual care"}
+    rows = [finding("a", 0.06, versus="b"), finding("b", 0, 0, versus="b", passes_checks=False)]
+    rows += [finding("a", 0.16, **other), finding("b", 0.1, **other)]
+    made = report([evaluation([candidate("a"), candidate("b")], rows)])
+    tests = text_of(part(made.html, "tests"))
+    assert "“a” in place of “b”, the risk of death would change by −3.0" in tests
+    assert "Against usual care the change is −8.0" in tests
+    assert "“b” in place of usual care, the risk of death would change by −5.0" in tests
+    assert "cross-check" not in tests
 
 
 @pytest.mark.parametrize(("n_patients", "is_told"), [(50, False), (60, True)])

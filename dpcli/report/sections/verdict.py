@@ -8,6 +8,7 @@ from dpcli.artifacts.evaluation import Balance, Candidate, Pooled
 from dpcli.evaluation.endpoints import DEATH, Endpoint
 from dpcli.evaluation.findings import Answer, Finding, PooledFinding
 from dpcli.evaluation.names import ESTIMATORS
+from dpcli.evaluation.questions import AGAINST_USUAL_CARE
 from dpcli.io.containers import Table
 from dpcli.policy.strategy import Member, StrategyRule
 from dpcli.report.glossary import Glossary
@@ -37,7 +38,7 @@ class Line:
 
     @property
     def is_clear(self) -> bool:
-        return self.change is not None and self.verdict != "inconclusive"
+        return self.change is not None and self.verdict in ("better", "worse", "higher", "lower")
 
 
 def view_of(lines: Sequence[Line]) -> float:
@@ -94,7 +95,10 @@ class Comparison:
     is_simulated: bool = False
     is_cross_fitted: bool = False
     always_defers: bool = False
-    patients_needed: int | None = None
+    patients_needed: int | None = None  # to show a true change of the size `sought`
+    sought: float = 0.0
+    horizon: int | None = None  # the steps for which it is followed
+    against_usual_care: Line | None = None  # where it was compared with another
     other_outcomes: list[tuple[Line, Risks | None]] = field(default_factory=list)
     subgroups: list[Subgroups] = field(default_factory=list)
     incidence: list[Incidence] = field(default_factory=list)
@@ -111,11 +115,17 @@ class Comparison:
         return self.kind in LEARNED
 
     @property
-    def n_unconfirmed(self) -> int:
-        """Count the cross-checks that would not have given the verdict."""
-        main = self.main.change
-        changes = [line.change for line in self.cross_checks if line.change]
-        return sum(c.includes_zero or c.value * main.value < 0 for c in changes) if main else 0
+    def second_opinions(self) -> list[Interval]:
+        """The cross-checks that gave an estimate, less the one that adjusts for nothing."""
+        adjusted = (line for line in self.cross_checks if line.label != ESTIMATORS["observed"])
+        return [line.change for line in adjusted if line.change]
+
+    @property
+    def n_contrary(self) -> int:
+        main = self.main.change.value if self.main.change else 0
+        return sum(
+            each.value * main < 0 and not each.includes_zero for each in self.second_opinions
+        )
 
 
 @dataclass(frozen=True)
@@ -205,9 +215,7 @@ def _line(
 
 def _title(glossary: Glossary, candidate: Candidate) -> str:
     if candidate.kind == "always":
-        return "always giving " + glossary.action(
-            candidate.name.removeprefix("always").strip(" :-")
-        )
+        return "always giving " + glossary.action(candidate.name.removeprefix("always "))
     if candidate.kind not in LEARNED:
         return f"“{candidate.name}”"
     is_plain = candidate.name.removesuffix("-rules") in LEARNED
@@ -234,8 +242,13 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
     rows = [row for row in own if row.outcome in (None, first.name)]
     scale = _scale(glossary, first, rows)
     row, title = next(row for row in rows if row.is_headline), _title(glossary, candidate)
+    usual = next((each for each in rows if each.analysis == AGAINST_USUAL_CARE), None)
+    if usual and row.versus == candidate.name:  # the others' reference has only this answer
+        row, usual, others = usual, None, []
+    rows = [each for each in rows if each.versus == row.versus and each is not row]
     main = replace(_line(results, title, row, scale), is_main=True)
-    diagnosed = next((r for r in sorted(rows, key=lambda r: not r.is_headline) if r.ess), None)
+    protocol = scored.summary.protocol
+    diagnosed = next((each for each in (row, *reversed(rows)) if each.ess), None)
     named = {each.name: each for each in scored.summary.candidates}
     is_quiet = main.change is None or isinstance(main.patients, str)
     return Comparison(
@@ -250,11 +263,16 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
         risks=_risks(results, row, main),
         is_simulated=row.estimator == "simulator",
         is_cross_fitted=candidate.is_cross_fitted,
-        always_defers=any(r.share_defers == 1 for r in rows if r.group is None) and not row.gain,
+        always_defers=bool(
+            diagnosed and diagnosed.share_defers == 1 and not (row.gain or row.versus)
+        ),
         patients_needed=None if is_quiet else row.patients_needed,
+        sought=abs(scale.factor * (row.gain_sought or 0)),
+        horizon=protocol.horizon if protocol else None,
+        against_usual_care=_line(results, "usual care", usual, scale) if usual else None,
         other_outcomes=[_other(results, outcome, own) for outcome in others],
         subgroups=_subgroups(results, rows, scale, row.n_patients),
-        incidence=[] if is_quiet else _incidence(results, rows),
+        incidence=[] if is_quiet else _incidence(results, rows, row),
         cross_checks=[] if is_quiet else _cross_checks(results, rows, scale),
         milder=[
             (_line(results, each.policy, each, scale), _rules(glossary, named.get(each.policy)))
@@ -293,6 +311,8 @@ def _other(
     scale = _scale(results.glossary, outcome, [row])
     label = scale.name + " (a negative control)" * outcome.is_negative_control
     line = _line(results, label, row, scale)
+    if outcome.is_negative_control and line.change:
+        line = replace(line, verdict=line.reason)
     return line, _risks(results, row, line)
 
 
@@ -316,10 +336,9 @@ def _subgroups(
     return found
 
 
-def _incidence(results: Results, rows: Sequence[Finding]) -> list[Incidence]:
+def _incidence(results: Results, rows: Sequence[Finding], final: Finding) -> list[Incidence]:
     """Leave out a day whose rise since the last one shown would be a few patients."""
     days: list[Incidence] = []
-    final = next(row for row in rows if row.is_headline)
     dated = [row for row in rows if row.primary and row.day is not None and row.group is None]
     for row in sorted(dated, key=lambda row: row.day or 0):
         risk = Scale("", "", 100).of(row.risk, row.risk_lower, row.risk_upper)
