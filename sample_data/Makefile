@@ -24,7 +24,7 @@ $(OUT)/dps.parquet: $(OUT)/cohort.parquet $(OUT)/kernel.npz
 	$(DPCLI) find-dps $< --kernel $(OUT)/kernel.npz $(WRITE)
 
 $(OUT)/policy.npz: $(OUT)/dps.parquet
-	$(DPCLI) fit-q $< $(WRITE)
+	$(DPCLI) fit-q $< --cross-fit $(WRITE)
 
 $(OUT)/evaluation.parquet: $(OUT)/cohort.parquet $(OUT)/policy.npz
 	$(DPCLI) evaluate $< --policy $(OUT)/policy.npz $(WRITE)

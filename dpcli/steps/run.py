@@ -117,7 +117,8 @@ def _analyse(
     alone = settings.evaluate.model_copy(update=ONE_QUESTION)
     kernel = step("kernel.npz", learn_kernel, cohort, settings.learn_kernel)
     dps = step("dps.parquet", find_dps, cohort, kernel, settings.find_dps)
-    policy = step("policy.npz", fit_q, dps, settings.fit_q, rules)
+    learning = PolicySettings(**{"cross_fit": True} | settings.fit_q.model_dump(exclude_unset=True))
+    policy = step("policy.npz", fit_q, dps, learning, rules)
     scores = step("evaluation.parquet", evaluate, cohort, {"policy": policy}, settings.evaluate)
     clusters = step("clusters.parquet", cluster, dps, settings.cluster)
     if has_sites or settings.compare.by:
