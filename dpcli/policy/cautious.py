@@ -34,6 +34,7 @@ N_FOLDS = 5
 LEAST_PATIENTS = 4 * N_FOLDS
 LEAST_COMPLETE = 0.2  # the share of rows that must see their stay end, for those alone to give V
 LEAST_RISK = 0.05
+GROUPING_WORK = 1.5e10  # about a CPU second
 # The choice is as good as random if the state predicts it by fewer nats a row than this.
 RANDOM_CHOICE = 0.005
 PATIENTS_PER_ARM = 50
@@ -173,7 +174,7 @@ def learn_candidate(
         fold,
         seed,
     )
-    family = similar_states(bellman, rng)
+    family = similar_states(bellman, rng, GROUPING_WORK)
     policy = CautiousPolicy(
         usual_care,
         family.partitions,

@@ -17,6 +17,7 @@ from dpcli.support.tiles import distinct_rows
 
 MOST_DISTINCT_STATES = 20_000
 ROWS_PER_PROTOTYPE = (100, 60, 160)
+FEWEST_PROTOTYPES = 100
 MOST_PROTOTYPES = 1500
 PROTOTYPE_WORK = 5e7  # states times features, over all the runs of k-means after the first
 MOST_ROWS_PER_TREE = 100_000
@@ -61,13 +62,20 @@ def identical_states(bellman: Bellman) -> Family | None:
     return Family("identical states", [partition], place.astype(np.int32)[:, None])
 
 
-def similar_states(bellman: Bellman, rng: Rng) -> Family:
-    """Group by the features alone: identical states where they repeat, k-means otherwise."""
+def similar_states(bellman: Bellman, rng: Rng, most_work: float = np.inf) -> Family:
+    """Group by the features alone: identical states where they repeat, k-means otherwise.
+
+    `most_work` bounds states times features times centres, though not below FEWEST_PROTOTYPES.
+    """
     identical = identical_states(bellman)
     if identical is not None and 2 * identical.n_cells <= len(bellman.inputs):
         return identical
     n_runs = min(1 + int(PROTOTYPE_WORK / bellman.inputs.size), len(ROWS_PER_PROTOTYPE))
-    runs = list(zip(ROWS_PER_PROTOTYPE, rng.spawn(n_runs), strict=False))
+    sizes = [min(len(bellman.inputs) // rows + 1, MOST_PROTOTYPES) for rows in ROWS_PER_PROTOTYPE]
+    if sum(sizes[:n_runs]) * bellman.inputs.size > most_work:
+        affordable = max(int(most_work / 2 / bellman.inputs.size), FEWEST_PROTOTYPES)
+        sizes, n_runs = [min(sizes[0], affordable)], 1
+    runs = list(zip(sizes, rng.spawn(n_runs), strict=False))
     return merge(map_blocks(_k_means, runs, bellman, _stretch(bellman), title="Grouping states"))
 
 
@@ -117,8 +125,7 @@ def forest(
 
 
 def _k_means(run: tuple[int, Rng], bellman: Bellman, stretch: Floats) -> Family:
-    rows_per_prototype, rng = run
-    n_centres = min(len(bellman.inputs) // rows_per_prototype + 1, MOST_PROTOTYPES)
+    n_centres, rng = run
     prototypes = find_prototypes(bellman.inputs, stretch, n_centres, rng)
     return Family("similar states", [prototypes], prototypes.cells(bellman.inputs))
 

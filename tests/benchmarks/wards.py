@@ -1,6 +1,6 @@
 """Small continuous worlds that each set one trap for a policy learner. All are invented."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,8 @@ class Ward:
     frailty: float = 0.0  # unrecorded: raises the log odds both of treatment and of death
     protection: float = 0.0  # each dose lowers the log odds of death, and no chart shows it
     cosmetic: float = 0.0  # a dose lowers the next charted severity, and nothing else
+    crossed: float = 0.0  # like `protection` if `marker` and `lab_a` agree in sign; else harmful
+    dropout: float = 0.0  # the chance that a sick patient's record stops after a dose
     charts_doses: bool = True
     stay: float = 10.0  # mean number of steps
 
@@ -28,6 +30,7 @@ class Ward:
         ids, severity = np.arange(n_stays), rng.normal(size=n_stays)
         marker, leaning = rng.normal(size=n_stays), rng.choice([-1, 1], n_stays)
         last, total, steps = np.zeros(n_stays), np.zeros(n_stays), []
+        shield = np.zeros(n_stays)
         for step in range(LONGEST_STAY):
             noise, chance = rng.normal(size=(5, n_stays)), rng.random((3, n_stays))
             charted = severity + self.chart_noise * noise[0] - self.cosmetic * last
@@ -52,9 +55,14 @@ class Ward:
             severity = 0.95 * severity + 0.3 * noise[4] - relief
             last, total = action.astype(float), total + action
             ends = (chance[1] * self.stay < 1) | (step == LONGEST_STAY - 1)
-            risk = expit(1.5 * severity - 1 + self.frailty * leaning - self.protection * total)
+            shield += action * (self.protection + self.crossed * np.sign(marker * noise[2]))
+            risk = expit(1.5 * severity - 1 + self.frailty * leaning - shield)
             reward = ends * np.where(chance[2] < risk, -1.0, 1.0)
-            steps.append(rows.with_columns(action=action[ids], reward=reward[ids]))
+            terminal = ends.copy()
+            if self.dropout:
+                ends |= (rng.random(n_stays) < self.dropout) & (action == 1) & (charted > 0)
+            logged = {"action": action[ids], "reward": reward[ids], "terminal": terminal[ids]}
+            steps.append(rows.with_columns(**logged))
             ids = ids[~ends[ids]]
             if not len(ids):
                 break
@@ -62,7 +70,8 @@ class Ward:
 
     def gain(self, advise, n_stays=10_000):
         """Return the true gain over usual care, from rollouts that share their random numbers."""
-        logs = (self.log(n_stays, np.random.default_rng(2**20), a) for a in (advise, None))
+        whole = replace(self, dropout=0.0)
+        logs = (whole.log(n_stays, np.random.default_rng(2**20), a) for a in (advise, None))
         advised, usual = (log["reward"].sum() / n_stays for log in logs)
         return advised - usual
 
@@ -79,4 +88,7 @@ WARDS = {
     "ignored-marker-noisy-chart": Ward(effect=0.1, chart_noise=0.7),
     "ignored-marker-two-styles": Ward(effect=0.1, style=1.0),
     "silent-protection": Ward(protection=0.15, charts_doses=False),
+    "useless-dropout": Ward(dropout=0.3),
+    "masked-harm": Ward(benefit=0.05, protection=-0.1, charts_doses=False),
+    "crossed-silent": Ward(crossed=0.3, charts_doses=False),
 }
