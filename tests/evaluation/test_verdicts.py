@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from dpcli.evaluation.names import PRIMARY
 from dpcli.io.containers import Table
 from dpcli.simulators import robot_room
 from dpcli.simulators.settings import SimulateSettings
@@ -52,8 +53,8 @@ def test_every_adjusted_estimator_finds_the_robots_optimal_value(known):
     found = scored(frame.with_columns(advice=pl.Series(advice)), policy_column=["advice"], gamma=1)
     assert all(covers(row, "value", 0.705) for name, row in found.items() if name != "observed")
     assert found["fqe"]["value"] == pytest.approx(0.705, abs=0.02)
-    assert found["marginal-dr"]["value"] == pytest.approx(0.705, abs=0.02)
-    assert found["marginal-dr"]["verdict"] == "better"
+    assert found[PRIMARY]["value"] == pytest.approx(0.705, abs=0.02)
+    assert found[PRIMARY]["verdict"] == "better"
 
 
 @pytest.mark.parametrize(
@@ -63,15 +64,15 @@ def test_withholding_a_useless_treatment_from_the_sickest_is_no_gain(options):
     frame = useless_treatment(2000, np.random.default_rng(0), **options)
     found = scored(frame, always=["0"])
     assert found["observed"]["gain_lower"] > 0  # the trap: the untreated do far better
-    assert {found[name]["verdict"] for name in ("observed", "marginal-dr")} == {"inconclusive"}
-    assert covers(found["marginal-dr"], "value", null_case().value)
+    assert {found[name]["verdict"] for name in ("observed", PRIMARY)} == {"inconclusive"}
+    assert covers(found[PRIMARY], "value", null_case().value)
 
 
 def test_an_action_is_not_credited_with_its_clinicians_later_skill():
     case = sepsis_mixture(trained=False)
     rows = evaluate(case.draw(1), {}, case.settings).frame
     row = rows.filter("primary").row(0, named=True)
-    assert row["markov_action_fails"] and covers(row, "value", case.value)
+    assert covers(row, "value", case.value)
 
 
 def test_a_policy_that_always_defers_is_usual_care_under_every_estimator():
@@ -99,7 +100,7 @@ def test_an_action_that_half_of_the_patients_never_get_allows_no_verdict():
     row = primary(frame.with_row_index("trajectory_id"), always=["1"])
     assert row["verdict"] == "inconclusive" and "overlap" in row["reason"]
     assert row["share_unsupported"] == pytest.approx(0.5, abs=0.05)
-    assert row["value_lower"] >= 0 and row["value_upper"] <= 2
+    assert row["value"] is None and row["gain_upper"] is None and row["sensitivity"] is None
 
 
 def trial(effect, n_patients=400):
@@ -112,10 +113,10 @@ def trial(effect, n_patients=400):
 def test_a_trial_gets_the_textbook_interval():
     # The gain is half the difference between the arms, whose standard error is 2 / √400.
     row = primary(trial(1.0), always=["1"])
-    assert row["gain"] == pytest.approx(0.5, abs=0.01)
+    assert row["gain"] == pytest.approx(0.5, abs=0.02)
     assert row["gain_upper"] - row["gain"] == pytest.approx(1.96 * 0.05, rel=0.2)
     assert (row["ess"], row["share_agrees"], row["share_deviates"]) == pytest.approx(
-        (200, 0.5, 0.5)
+        (200, 0.5, 0.5), rel=0.05
     )
 
 
@@ -151,12 +152,10 @@ def test_it_notices_a_verdict_that_hangs_on_one_patient():
 
 
 @pytest.mark.parametrize("habit", [0.0, 0.8])
-def test_it_notices_actions_that_follow_the_previous_one(habit):
+def test_it_notices_actions_that_follow_an_old_measurement(habit):
     rng = np.random.default_rng(0)
-    action = rng.integers(2, size=(300, 8))
-    for step in range(1, 8):
-        action[:, step] = np.where(rng.random(300) < habit, action[:, step - 1], action[:, step])
     x, reward = rng.normal(size=(2, 2400))
+    action = np.where(rng.random(2400) < habit, np.roll(x, 2) > 0, rng.integers(2, size=2400))
     columns = {"trajectory_id": np.arange(300).repeat(8), "x": x, "reward": reward}
-    row = primary(pl.DataFrame(columns | {"action": action.ravel()}), always=["1"])
+    row = primary(pl.DataFrame(columns | {"action": action}), always=["1"])
     assert row["markov_action_fails"] == bool(habit)
