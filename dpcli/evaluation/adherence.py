@@ -46,8 +46,11 @@ class Adherence:
         Under a nudge the policy's own chance depends on usual care's. The last term corrects for
         that being estimated (Kennedy 2019).
         """
-        slope = 1 / (self.odds * self.denominator**2)
-        return self.chance / self.denominator - self.follows + slope * self.residual
+        return self.chance / self.denominator - self.follows + self.correction
+
+    @cached_property
+    def correction(self) -> Floats:
+        return self.residual / (self.odds * self.denominator**2)
 
     @cached_property
     def ratio(self) -> Floats:

@@ -117,6 +117,8 @@ def _missed_blips(
         total[::-1] = recurrence((column * adherence.shortfall)[::-1], factor)
     first = np.roll(~goes_on, 1)
     of_stays = missed[first] * np.exp(log_weight[first, None])
+    # A nudge's correction has mean zero, but not given the row's own action.
+    missed -= modifiers * adherence.correction[:, None]
     return missed, _by_patient(of_stays, trajectories.patient[rows[first]], trajectories.n_patients)
 
 

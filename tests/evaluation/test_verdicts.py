@@ -21,7 +21,7 @@ from tests.benchmarks.evaluation_worlds import (
 def scored(frame, **settings):
     """Return the rows by estimator, of the last policy."""
     rows = evaluate(Table(frame), {}, EvaluateSettings(**settings)).frame
-    return {row["estimator"]: row for row in rows.to_dicts()}
+    return {row["estimator"]: row for row in rows.to_dicts() if not row["milder_than"]}
 
 
 def primary(frame, **settings):
