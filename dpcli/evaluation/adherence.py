@@ -63,11 +63,15 @@ def adherence(usual: UsualCare, allowed: Bools, odds: Floats | None = None) -> A
     """`allowed` is (n_rows, n_actions or more), with no mark where the policy defers.
 
     Columns beyond the table's actions are actions that were never taken. Rows that are not
-    eligible, or where every action is allowed, are left to usual care.
+    eligible, or where every action is allowed, are left to usual care. So is the rest of a stay
+    that has run for twice as long as 99% of them.
     """
     trajectories = usual.trajectories
     n_actions, is_free = trajectories.n_actions, allowed[:, : trajectories.n_actions].all(1)
-    rows = np.flatnonzero(allowed.any(1) & ~is_free & trajectories.is_eligible)
+    # Or the thousands of rows of one very long stay would outweigh all the other patients.
+    longest = 2 * np.quantile(np.bincount(trajectories.trajectory), 0.99, method="lower")
+    is_decision = trajectories.is_eligible & (trajectories.step < longest)
+    rows = np.flatnonzero(allowed.any(1) & ~is_free & is_decision)
     allowed, action = allowed[rows, :n_actions], trajectories.action[rows]
     follows = allowed[np.arange(len(rows)), action] & (action >= 0)
     modelled = (usual.propensities[rows, :n_actions] * allowed).sum(1, dtype=np.float64)

@@ -79,7 +79,7 @@ def estimate_gain(
         ** 2
         for part in SPREADS
     ]
-    blip = np.zeros(len(totals))
+    blip, shape = np.zeros(len(totals)), modifiers.T * adherence.variance @ modifiers
     for _ in range(2):  # the noise depends on the blips, as in two-step GMM
         residual = returns + missed @ blip
         scores = _by_patient(instruments * residual[:, None], patient, n)
@@ -88,14 +88,16 @@ def estimate_gain(
         # when the few patients who followed the advice all happened to do well.
         redrawn = modifiers * (residual * np.sqrt(adherence.variance))[:, None]
         sandwich, designed = scores.T @ scores, redrawn.T @ redrawn
-        noise = (sandwich + designed) / 2
+        # Correlations taken from the outcomes would let one outlier argue itself away.
+        sizes = np.sqrt(np.diag(sandwich + designed) / 2 / np.diag(shape).clip(1e-300))
+        noise = shape * np.outer(sizes, sizes)
         solver, variance = _posterior(moments, slopes, noise, priors, totals)
         blip = solver @ moments
 
     gain, contrast = float(totals @ blip), totals @ solver
-    variance += abs(contrast @ (sandwich - designed) @ contrast) / 2  # so the larger of the two
+    variance += max(contrast @ (seen - noise) @ contrast for seen in (sandwich, designed))
     shares = scores @ contrast
-    shares *= np.sqrt(variance / (np.square(shares).sum() or 1.0))
+    shares *= np.sqrt(max(variance, 0) / (np.square(shares).sum() or 1.0))
     shares += (missed_by_patient @ blip - gain * n_stays) / n_stays.sum()
     weight = instruments @ contrast * n_stays.sum()
     return Gain(Estimate(gain, n * shares), weight, residual)

@@ -31,18 +31,14 @@ def blip_modifiers(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> 
         (_effect_on_next_state(usual, outcome, adherence), 0.0),
         *((adherence.pattern == number, 0.0) for number in range(1, N_PATTERNS)),
     ]
-    # The effects of a stay's steps cannot add up to more than its outcome, so those of a very long
-    # stay must fade. Otherwise its thousands of rows would outweigh all other patients.
-    longest = 2 * np.quantile(np.bincount(trajectories.trajectory), 0.99, method="lower")
-    fading = np.square(longest / trajectories.step[rows].clip(longest))
     # Centred where clinicians differ, which is where the mean effect is learned, and scaled where
     # they depart from the advice, which is where it is applied.
-    learned, applied = fading * adherence.variance, fading * (1 - chance)
-    columns = [fading]
+    learned, applied = adherence.variance, 1 - chance
+    columns = [np.ones(len(rows))]
     for candidate, least in candidates:
         centred = candidate - np.average(candidate, weights=learned)
         if (scale := np.sqrt(np.average(np.square(centred), weights=applied))) > 1e-6:
-            columns.append(fading * centred / max(scale, least))
+            columns.append(centred / max(scale, least))
     return np.array(columns).T
 
 

@@ -10,6 +10,9 @@ from dpcli.evaluation.usual_care import LEAST_CHANCE_OF_FOLLOW_UP, FollowUp, Usu
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.stats.learner import cross_fit_outcome
 
+N_DRAFTS = 3
+PRIOR_ROWS = 20  # of the overall mean, in each step's
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -71,30 +74,41 @@ def _completed_returns(
     trajectories = usual.trajectories
     seen, kept = usual.unobserved.weight * counts, usual.cut_off.weight * goes_on
 
-    def completed(of_row: Floats | float, of_rest: Floats | float) -> Floats:
+    def completed(of_row: Floats, of_rest: Floats) -> Floats:
         rest = (goes_on - kept) * of_rest
         offset = (counts - seen) * of_row + seen * (reward + gamma * rest)
         return trajectories.backward(offset, gamma * seen * kept)
 
     is_lost = (usual.unobserved.is_lost & counts) | (usual.cut_off.is_lost & goes_on)
-    is_whole = trajectories.totals(is_lost * 1.0) == 0
     logged = trajectories.backward(reward, gamma)
-    if is_whole.all():
+    if not is_lost.any():
         return logged
-    typical = logged[trajectories.is_first][is_whole].mean() if is_whole.any() else 0.0
-    draft, predictors = completed(typical, typical), after_action(usual.sample, usual.action)
+    predictors, step = after_action(usual.sample, usual.action), trajectories.step
 
-    def forecast(target: Floats, follow_up: FollowUp, at_risk: Bools) -> Floats | float:
-        rows = follow_up.is_kept & at_risk
-        if not (follow_up.is_lost & at_risk).any() or not rows.any():
-            return typical
-        return cross_fit_outcome(predictors, target, rows, usual.fold, usual.seed)
+    def by_step(target: Floats, rows: Bools) -> Floats:
+        """A first forecast, which keeps the weights from adding much noise to the second."""
+        mean = target[rows].mean() if rows.any() else 0.0
+        shift = np.bincount(step, rows * (target - mean)) / (np.bincount(step, rows) + PRIOR_ROWS)
+        return mean + shift[step]
 
-    unweighted = typical + (draft - typical) / seen.clip(1)
-    return completed(
-        forecast(unweighted, usual.unobserved, counts),
-        forecast(trajectories.following(draft), usual.cut_off, goes_on),
-    )
+    ways = [(usual.unobserved, counts), (usual.cut_off, goes_on)]
+    targets = logged, trajectories.following(logged)
+    for _ in range(N_DRAFTS):
+        forecasts = [
+            by_step(y, way.is_kept & rows) for y, (way, rows) in zip(targets, ways, strict=True)
+        ]
+        draft = completed(*forecasts)
+        targets = (
+            forecasts[0] + (draft - forecasts[0]) / seen.clip(1),
+            trajectories.following(draft),
+        )
+    for forecast, target, (way, rows) in zip(forecasts, targets, ways, strict=True):
+        if (way.is_lost & rows).any() and (way.is_kept & rows).any():
+            fitted_on = way.is_kept & rows
+            forecast += cross_fit_outcome(
+                predictors, target - forecast, fitted_on, usual.fold, usual.seed
+            )
+    return completed(*forecasts)
 
 
 def possible_returns(

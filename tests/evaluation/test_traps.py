@@ -148,8 +148,8 @@ def test_a_close_gain_depends_less_on_the_seed_when_the_folds_are_redrawn():
             {"death": "died", "carry": ["advice"]},
             {"policy_column": ["advice"]},
             "survival",
-            0.577,
-            0.122,
+            0.557,  # the life table of this file's whole years, with Greenwood's width
+            0.133,
         ),
     ],
 )
@@ -160,12 +160,5 @@ def test_real_trials_agree_with_their_references(
     cohort = dpcli.prepare(extract, dpcli.PrepareSettings(**roles))
     rows = dpcli.evaluate(cohort, {}, dpcli.EvaluateSettings(**question, all_rows=True)).frame
     row = rows.filter("primary").row(0, named=True)
-    print(
-        name,
-        row[column],
-        row[f"{column}_upper"] - row[f"{column}_lower"],
-        row["usual_care_value"],
-        row["reason"],
-    )
     assert row[column] == pytest.approx(reference, abs=width / 4)
     assert row[f"{column}_upper"] - row[f"{column}_lower"] <= 1.2 * width

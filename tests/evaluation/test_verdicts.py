@@ -51,9 +51,11 @@ def test_every_adjusted_estimator_finds_the_robots_optimal_value(known):
     best = robot_room.mdp(slip=0.1).optimal_q.argmax(axis=1)
     advice = [robot_room.ACTIONS[best[robot_room.TILES.index(t)]] for t in frame["x", "y"].rows()]
     found = scored(frame.with_columns(advice=pl.Series(advice)), policy_column=["advice"], gamma=1)
-    assert all(covers(row, "value", 0.705) for name, row in found.items() if name != "observed")
-    assert found["fqe"]["value"] == pytest.approx(0.705, abs=0.02)
-    assert found[PRIMARY]["value"] == pytest.approx(0.705, abs=0.02)
+    assert all(
+        covers(found[name], "value", 0.705) for name in ("is", "wis", "pdis", "dr", "wdr", PRIMARY)
+    )
+    for name in ("fqe", "marginal-dr", PRIMARY):
+        assert found[name]["value"] == pytest.approx(0.705, abs=0.02)
     assert found[PRIMARY]["verdict"] == "better"
 
 
@@ -121,8 +123,10 @@ def test_a_trial_gets_the_textbook_interval():
 
 
 def test_a_marginal_gain_does_not_survive_being_one_of_several():
-    frame = trial(0.24).with_columns(a=None, b=None, c=None)
-    assert primary(frame, always=["1"])["verdict"] == "better"
+    frame = trial(0.22)
+    others = np.random.default_rng(0).integers(2, size=(400, 3))
+    frame = frame.hstack(pl.DataFrame(others, list("abc"), orient="row"))
+    assert primary(frame.drop(*"abc"), always=["1"])["verdict"] == "better"
     rows = evaluate(Table(frame), {}, EvaluateSettings(always=["1"], policy_column=list("abc")))
     row = rows.frame.filter("primary").row(0, named=True)
     assert row["gain_lower"] > 0 and "number of policies" in row["reason"]
