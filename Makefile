@@ -16,7 +16,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# About an hour. ICU_SEPSIS=dynamics.npz adds the public ICU-Sepsis world: see docs/benchmarks.md.
+# Some hours. ICU_SEPSIS=dynamics.npz adds the public ICU-Sepsis world: see docs/benchmarks.md.
 # A missed target is printed, and does not stop the others.
 BENCHMARK := $(BIN)/python tests/benchmarks
 benchmarks: build/icu.parquet
@@ -24,6 +24,8 @@ benchmarks: build/icu.parquet
 	-for part in decisions sites policy strategies; do $(BENCHMARK)/hospital_bench.py $$part; done
 	-$(BIN)/python -m tests.benchmarks.traps
 	$(BIN)/python -m tests.benchmarks.evaluation_coverage
+	$(BIN)/python -m tests.benchmarks.strategy_coverage --tables 100
+	$(BIN)/python -m tests.benchmarks.strategy_coverage --tables 100 --effect 0
 	$(BENCHMARK)/planning.py
 	$(BENCHMARK)/find_dps_speed.py $<
 	$(BENCHMARK)/learn_kernel_speed.py $<

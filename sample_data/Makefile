@@ -10,7 +10,10 @@ WRITE = --config $(CONFIG) --quiet -o $@
 # `evaluate --require` writes its file and then fails; the next make must not take it for a pass.
 .DELETE_ON_ERROR:
 
-$(OUT)/report.html: $(OUT)/evaluation.parquet $(OUT)/plan-evaluation.parquet
+# Leave out rules-evaluation if the policy has no short rules, and choices if there is no situation.
+TESTS = evaluation rules-evaluation choices plan-evaluation
+
+$(OUT)/report.html: $(TESTS:%=$(OUT)/%.parquet)
 	$(DPCLI) report $(OUT) $(WRITE)
 
 $(OUT)/cohort.parquet: $(EXTRACT) $(CONFIG)
@@ -24,13 +27,19 @@ $(OUT)/dps.parquet: $(OUT)/cohort.parquet $(OUT)/kernel.npz
 	$(DPCLI) find-dps $< --kernel $(OUT)/kernel.npz $(WRITE)
 
 $(OUT)/policy.npz: $(OUT)/dps.parquet
-	$(DPCLI) fit-q $< --cross-fit $(WRITE)
+	$(DPCLI) fit-q $< --cross-fit --strategy-out $(OUT)/policy.toml $(WRITE)
 
 $(OUT)/evaluation.parquet: $(OUT)/cohort.parquet $(OUT)/policy.npz
 	$(DPCLI) evaluate $< --policy $(OUT)/policy.npz $(WRITE)
 
+$(OUT)/rules-evaluation.parquet: $(OUT)/cohort.parquet $(OUT)/policy.npz
+	$(DPCLI) evaluate $< --policy $(OUT)/policy.npz --rules-only $(WRITE)
+
 $(OUT)/clusters.parquet: $(OUT)/dps.parquet
 	$(DPCLI) cluster $< $(WRITE)
+
+$(OUT)/choices.parquet: $(OUT)/clusters.parquet
+	$(DPCLI) evaluate $< --choices $(WRITE)
 
 $(OUT)/mdp.npz: $(OUT)/clusters.parquet
 	$(DPCLI) compress $< $(WRITE)

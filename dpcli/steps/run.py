@@ -13,9 +13,12 @@ import numpy as np
 import polars as pl
 import typer
 
+from dpcli.artifacts.clusters import Clustered
+from dpcli.artifacts.stored_policy import short_strategy
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io import storage
 from dpcli.io.access import restrict
+from dpcli.io.atomic import write_bytes
 from dpcli.io.containers import Archive, Table
 from dpcli.io.folder import COHORT, RunFolder, open_folder
 from dpcli.io.sources import read_extract
@@ -61,9 +64,16 @@ Chooser = TypeVar("Chooser", bound=FeatureSettings)
 Toml = Mapping[str, Any] | None
 Folder = str | os.PathLike[str] | None
 REPORT = "report.html"
-# What `evaluate` is asked beside the policy, and is not asked again of the plan or the rules.
-ONE_QUESTION: dict[str, Any] = {"always": [], "policy_column": [], "require": None}
 FEATURE_OPTIONS = set(FeatureSettings.model_fields)
+# The other options of `evaluate` ask further questions, of the policy and the strategies alone.
+OF_EVERY_EVALUATION = FEATURE_OPTIONS | {
+    "seed",
+    "gamma",
+    "horizon",
+    "steps_per_day",
+    "all_rows",
+    "simulator",
+}
 
 
 def run(
@@ -74,13 +84,15 @@ def run(
     like: Table | Archive | None = None,
     rules: Toml = None,
     overrides: Toml = None,
+    strategies: Mapping[str, Toml] | None = None,
     figures: Folder = None,
     tables: Folder = None,
 ) -> None:
     """Take the table in the file `source` through every step, into the folder `output`.
 
-    Each file has the bytes that its own command would give it. `settings.evaluate.require` is
-    applied last, so the report is there to say why a gate was not met.
+    Each file has the bytes that its own command would give it. `rules`, `overrides` and each of
+    the named `strategies` are TOML files as `tomllib` reads them. `settings.evaluate.require` is
+    applied to the policy last, so the report is there to say why a gate was not met.
     """
     settings = settings or RunSettings()
     cohort = read_extract(source, settings.prepare)
@@ -92,44 +104,73 @@ def run(
     with open_folder(Path(output), RUN_FILES, names, origins) as folder:
         made = _Results(folder)
         if is_raw:  # and the extract is let go
-            cohort = made.step(COHORT, prepare, cohort, settings.prepare, like)
+            cohort = made.step(COHORT, prepare, (cohort, settings.prepare, like))
             settings = replace(
                 settings,
                 learn_kernel=_without_applied(settings.learn_kernel, settings.prepare),
                 evaluate=_without_applied(settings.evaluate, settings.prepare),
             )
         made.artifacts[COHORT] = cohort
-        scores = _analyse(made, cohort, settings, rules, overrides)
+        scores = _analyse(made, cohort, settings, rules, overrides, strategies or {})
         made.report(settings.report, figures, tables)
     note(f"Done: open {Path(output) / REPORT}")
     require_verdict(scores, settings.evaluate)
 
 
 def _analyse(
-    made: "_Results", cohort: Table, settings: RunSettings, rules: Toml, overrides: Toml
+    made: "_Results",
+    cohort: Table,
+    settings: RunSettings,
+    rules: Toml,
+    overrides: Toml,
+    strategies: Mapping[str, Toml],
 ) -> Table:
     """Make every file between the cohort and the report, and return the policy's evaluation."""
-    rows, step = read_cohort(cohort), made.step
-    rows.train.require("action", "reward")  # now, not minutes later
-    has_test_rows = not rows.is_train.all()
-    has_sites = len(np.unique(rows.trajectories.site[counted_rows(rows)])) > 1
-    del rows
-    alone = settings.evaluate.model_copy(update=ONE_QUESTION)
-    kernel = step("kernel.npz", learn_kernel, cohort, settings.learn_kernel)
-    dps = step("dps.parquet", find_dps, cohort, kernel, settings.find_dps)
+    has_test_rows, has_sites = _survey(cohort)
+    step, asked = made.step, settings.evaluate
+    # What `evaluate` fits of usual care is fitted once, and let go before the report is drawn.
+    score = partial(step, make=evaluate, shared={})
+    basic = EvaluateSettings(**asked.model_dump(include=OF_EVERY_EVALUATION))
+    if strategies:  # first, so that a mistake in one shows at once
+        own = _changed(asked, always=[], policy_column=[], require=None, all_rows=True)
+        score("strategies-evaluation.parquet", inputs=(cohort, strategies, own))
+        asked = _changed(asked, versus=None)
+
+    kernel = step("kernel.npz", learn_kernel, (cohort, settings.learn_kernel))
+    dps = step("dps.parquet", find_dps, (cohort, kernel, settings.find_dps))
     learning = PolicySettings(**{"cross_fit": True} | settings.fit_q.model_dump(exclude_unset=True))
-    policy = step("policy.npz", fit_q, dps, learning, rules)
-    scores = step("evaluation.parquet", evaluate, cohort, {"policy": policy}, settings.evaluate)
-    clusters = step("clusters.parquet", cluster, dps, settings.cluster)
+    policy = step("policy.npz", fit_q, (dps, learning, rules))
+    scores = score("evaluation.parquet", inputs=(cohort, {"policy": policy}, asked))
+    if short := short_strategy(policy):
+        made.text("policy.toml", short.to_toml())
+        in_short = _changed(basic, rules_only=True)
+        score("rules-evaluation.parquet", inputs=(cohort, {"policy": policy}, in_short))
+
+    clusters = step("clusters.parquet", cluster, (dps, settings.cluster))
+    if len(Clustered.of(clusters).clusters):
+        by_choice = _changed(basic, choices=True, simulator=None)
+        score("choices.parquet", inputs=(clusters, {}, by_choice))
     if has_sites or settings.compare.by:
-        step("sites.parquet", compare, clusters, settings.compare)
-    mdp = step("mdp.npz", compress, clusters, settings.compress)
-    chosen = step("plan.npz", plan, mdp, settings.plan, overrides)
+        step("sites.parquet", compare, (clusters, settings.compare))
+    mdp = step("mdp.npz", compress, (clusters, settings.compress))
+    chosen = step("plan.npz", plan, (mdp, settings.plan, overrides))
     if has_test_rows:
-        step("plan-evaluation.parquet", evaluate, clusters, {"plan": chosen}, alone)
+        score("plan-evaluation.parquet", inputs=(clusters, {"plan": chosen}, basic))
     else:
         note("The table has no test rows, so the plan is untested and stays out of the report.")
-    return scores
+    return cast(Table, scores)
+
+
+def _survey(table: Table) -> tuple[bool, bool]:
+    """Say whether the table has test rows, and decisions at several sites."""
+    cohort = read_cohort(table)
+    cohort.train.require("action", "reward")  # now, not minutes later
+    sites = np.unique(cohort.trajectories.site[counted_rows(cohort)])
+    return not cohort.is_train.all(), len(sites) > 1
+
+
+def _changed(settings: EvaluateSettings, **changes: Any) -> EvaluateSettings:
+    return settings.model_copy(update=changes)
 
 
 @dataclass(frozen=True)
@@ -139,23 +180,33 @@ class _Results:
     folder: RunFolder
     artifacts: dict[str, Table | Archive] = field(default_factory=dict)
 
-    def step(self, name: str, make: Callable[..., Made], *arguments: Any) -> Made:
-        """Return `make(*arguments)`, from the folder if it is there and into the folder if not."""
-        key, command = _key(name, arguments), make.__name__.replace("_", "-")
+    def step(
+        self, name: str, make: Callable[..., Made], inputs: Sequence[Any], **aids: Any
+    ) -> Made:
+        """Return `make(*inputs)`, from the folder if it is there and into the folder if not.
+
+        `aids` save time, and change no result.
+        """
+        key, command = _key(name, inputs), make.__name__.replace("_", "-")
         if path := self.folder.find(name, key):
             note(f"[{command}] {name} is up to date.")
             made = storage.read(path)
             made.origins = tuple(self.folder.origins)
             if made.is_patient_level:
                 restrict(path, self.folder.origins)
-            if isinstance(made, Table) and isinstance(arguments[0], Table):
-                made.frame = _sharing_columns(made.frame, arguments[0].frame)
+            if isinstance(made, Table) and isinstance(inputs[0], Table):
+                made.frame = _sharing_columns(made.frame, inputs[0].frame)
         else:
             note(f"[{command}] {name}")
-            made = make(*arguments)
+            made = make(*inputs, **aids)
             self.folder.add(name, key, partial(storage.write, made))
         self.artifacts[name] = made
         return cast(Made, made)
+
+    def text(self, name: str, text: str) -> None:
+        if not self.folder.find(name, key := _key(name, [text])):
+            origins = self.folder.origins
+            self.folder.add(name, key, lambda path: write_bytes(path, text.encode(), origins))
 
     def report(self, settings: ReportSettings, figures: Folder, tables: Folder) -> None:
         results = list(self.artifacts.values())
@@ -222,6 +273,9 @@ def command(
     ] = None,
     rules: Annotated[Path | None, typer.Option(help="Contraindications, for fit-q.")] = None,
     overrides: Annotated[Path | None, typer.Option(help="Experts' overrides, for plan.")] = None,
+    strategy: Annotated[
+        list[Path] | None, typer.Option(help="Treatment rules to evaluate too (repeatable).")
+    ] = None,
     figures: Annotated[Path | None, typer.Option(help="Also save the figures here.")] = None,
     tables: Annotated[Path | None, typer.Option(help="Also save a paper's tables here.")] = None,
 ) -> None:
@@ -233,6 +287,9 @@ def command(
     Example: dpcli run extract.csv --id stay --time hour --dose fluid --lag 1 --death died -o out
     """
 
+    strategies = {path.stem: read_toml(path) for path in strategy or []}
+    if len(strategies) < len(strategy or []):
+        raise InputError("two --strategy files have the same name; rename one")
     run(
         table,
         output,
@@ -240,6 +297,7 @@ def command(
         like=storage.read(like) if like else None,
         rules=read_toml(rules) if rules else None,
         overrides=read_toml(overrides) if overrides else None,
+        strategies=strategies,
         figures=figures,
         tables=tables,
     )

@@ -10,6 +10,7 @@ import polars as pl
 import typer
 from pydantic import Field
 
+from dpcli.artifacts.answering import true_rows
 from dpcli.artifacts.cohort import source_of
 from dpcli.artifacts.dps import DecisionPoints
 from dpcli.artifacts.kernel import LearnedKernel
@@ -17,6 +18,8 @@ from dpcli.artifacts.stored_policy import policy_adviser
 from dpcli.artifacts.sweep import SweepSummary, Swept, seed_means
 from dpcli.artifacts.true_value import true_value
 from dpcli.cohort.transitions import read_cohort
+from dpcli.evaluation.endpoints import Endpoint
+from dpcli.evaluation.findings import Finding
 from dpcli.io import storage
 from dpcli.io.atomic import PIPE, require_writable, write_bytes
 from dpcli.io.containers import Archive, Table
@@ -29,9 +32,9 @@ from dpcli.runtime.parallel import map_blocks
 from dpcli.runtime.progress import note, silenced, stage
 from dpcli.runtime.settings import FeatureSettings, flag
 from dpcli.simulators.settings import SampleSettings, SimulateSettings, WorldName, WorldSettings
+from dpcli.simulators.truth import TrueValue
 from dpcli.simulators.worlds import ROLES, make_world
 from dpcli.steps.evaluate import EvaluateSettings, evaluate
-from dpcli.steps.evaluate_rows import COLUMNS, Row, simulated_row
 from dpcli.steps.find_dps import MIN_NEIGHBORS, SupportSettings, find_dps
 from dpcli.steps.fit_q import Method, PolicySettings, RegressorName, fit_q, shared_regressor
 from dpcli.steps.learn_kernel import learn_kernel
@@ -93,6 +96,7 @@ SCORES = (
     *("gain", "gain_lower", "gain_upper", "ess", "verdict"),
 )
 
+Row = dict[str, Any]
 Support = tuple[float, int, float]  # δ, n, and how far a thin neighbourhood may lower δ
 Grid = list[tuple[float | None, Support]]  # each with its multiple of the chosen radius, if any
 Key = tuple[Method, Support | None]  # all that a policy depends on, within a seed
@@ -130,7 +134,7 @@ def sweep(table: Table | None, settings: SweepSettings, kernel: Archive | None =
             with silenced():
                 rows += _rows(trial, grid, settings)
             advance()
-    schema = CELL | {name: COLUMNS[name] for name in SCORES}
+    schema = CELL | {name: Finding.frame([]).schema[name] for name in SCORES}
     frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema)
     _describe(frame, is_estimate=settings.simulator is None)
     inputs = {role: given for role, given in (("table", table), ("kernel", kernel)) if given}
@@ -250,18 +254,19 @@ def _fit(
 
 
 def _score(policies: list[Archive], trial: _Trial, settings: SweepSettings) -> list[Row]:
-    if settings.simulator:
-        return map_blocks(_truth, policies, trial.seed, len(policies), settings, title="Scoring")
     named = {str(position): policy for position, policy in enumerate(policies)}
+    if settings.simulator:
+        truths = map_blocks(_truth, policies, trial.seed, settings, title="Scoring")
+        found = true_rows(dict(zip(named, truths, strict=True)), Endpoint("reward", "reward"))
+        return list(map(vars, found))
     evaluation = evaluate(trial.table, named, EvaluateSettings(seed=trial.seed))
-    return evaluation.frame.filter("primary").to_dicts()
+    return [vars(row) for row in Finding.read(evaluation.frame) if row.is_headline]
 
 
-def _truth(policy: Archive, seed: int, n_comparisons: int, settings: SweepSettings) -> Row:
+def _truth(policy: Archive, seed: int, settings: SweepSettings) -> TrueValue:
     assert settings.simulator
     adviser = policy_adviser(policy)
-    truth = true_value(settings.simulator, adviser, policy, seed=seed, n_rollouts=settings.rollouts)
-    return simulated_row("", truth, n_comparisons)
+    return true_value(settings.simulator, adviser, policy, seed=seed, n_rollouts=settings.rollouts)
 
 
 def _describe(frame: pl.DataFrame, *, is_estimate: bool) -> None:

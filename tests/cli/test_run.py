@@ -18,13 +18,7 @@ from dpcli.steps import RUN_FILES
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 RUN = "run hypotension.csv --config dpcli.toml -o out"
-NOT_IN_THE_DEMO = {
-    "policy.toml",
-    "rules-evaluation.parquet",
-    "choices.parquet",
-    "sites.parquet",
-    "strategies-evaluation.parquet",
-}
+NOT_IN_THE_DEMO = {"sites.parquet", "strategies-evaluation.parquet"}
 
 
 @pytest.fixture
@@ -74,7 +68,7 @@ def test_another_extract_or_other_code_starts_again(call, out, tmp_path, monkeyp
 
 def test_a_failure_midway_leaves_the_earlier_result_whole(call, out, demo):
     log = call(f"{RUN} --clusters 2 --drop 9 --horizon 2", status=2).stderr
-    assert steps_run(log) == ["evaluation.parquet", "clusters.parquet"]
+    assert steps_run(log) == ["evaluation.parquet", "rules-evaluation.parquet", "clusters.parquet"]
     assert contents(out) == contents(demo)
 
 
@@ -177,3 +171,16 @@ def test_a_table_without_situations_or_test_rows_still_gets_its_report(call, tmp
     assert scores["verdict"][0] not in ("better", "worse")
     assert "the plan is untested" in call("run rows.parquet --test-share 0 -o out").stderr
     assert "plan-evaluation.parquet" not in contents(tmp_path / "out")
+
+
+def test_strategies_get_a_file_of_their_own_and_the_policy_keeps_its(call, out, demo, tmp_path):
+    for name, dose in (("wet", "fluid_ml > 0"), ("dry", "fluid_ml == 0")):
+        rule = f'when = ["heart_failure == 1", "map_mmhg < 65"]\ngive = "{dose}"'
+        (tmp_path / f"{name}.toml").write_text(f"[[rule]]\n{rule}")
+    log = call(f"{RUN} --strategy dry.toml --strategy wet.toml --versus wet").stderr
+    assert steps_run(log) == ["strategies-evaluation.parquet", "report.html"]
+    scores = pl.read_parquet(out / "strategies-evaluation.parquet")
+    dry = scores.filter("primary", policy="dry").row(0, named=True)
+    assert (dry["versus"], dry["verdict"], dry["n_trajectories"]) == ("wet", "better", 2000)
+    call(RUN)
+    assert contents(out) == contents(demo)
