@@ -1,8 +1,7 @@
 """Choosing the feature columns of a transition table, and recognising them in another."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,14 +43,6 @@ class Features:
     def clinical(self) -> list[str]:
         """The features that describe the patient or the treatment, and not the charting."""
         return [name for name in self.names if Codebook().describe(name).kind not in CHARTING]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Features":
-        ranges = {name: Range(**bounds) for name, bounds in stored["ranges"].items()}
-        return cls(**stored | {"ranges": ranges})
 
     def check(self, cohort: Cohort) -> None:
         """Refuse a table whose features are absent, or on another scale than in training."""

@@ -94,13 +94,13 @@ def made_of_the_future(
         first = np.searchsorted(stay[few], stay[few])
         last = np.searchsorted(stay[few], stay[few], side="right") - 1
         chart = _Chart(frame.filter(few).to_numpy(order="c").astype(float), first, last)
-        leaks |= _later_rows(chart, block)
+        leaks |= _later_rows(chart, block, doses)
         if doses and not is_lagged:
             leaks |= _own_dose(chart, block, len(doses))
     return leaks
 
 
-def _later_rows(chart: _Chart, names: Sequence[str]) -> dict[str, str]:
+def _later_rows(chart: _Chart, names: Sequence[str], doses: Sequence[str]) -> dict[str, str]:
     values, leaks = chart.values, {}
     latest, behind = chart.nearest(ahead=False)
     changes = (np.abs(latest - chart.shifted(latest, -1)) > 0).any(axis=0)
@@ -139,7 +139,7 @@ def _later_rows(chart: _Chart, names: Sequence[str]) -> dict[str, str]:
     to_come = chart.window(0, len(values))[0]
     found += [(x, y, "the total to come of") for x, y in match(to_come, latest)]
     for x, y, how in found:
-        if x != y and y not in looking_back:
+        if x != y and (y not in looking_back or names[y] in doses):
             leaks.setdefault(names[x], f"is {how} {names[y]!r}")
     for x in np.flatnonzero(changes & _is_filled_backwards(chart, latest, following)):
         leaks.setdefault(names[x], "seems to be filled in from later rows")

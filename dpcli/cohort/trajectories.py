@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
+from dpcli.runtime.arrays import Bools, Floats, Ints
 
 UNKNOWN_ACTION = -1
 NO_STATE = -1
@@ -88,10 +88,6 @@ class Trajectories:
     def default_gamma(self) -> float:
         """1 where all reward comes on the last row, so that a later death is no gain."""
         return THESIS_GAMMA if self.reward[~self.is_last].any() else 1.0
-
-    def folds(self, n_folds: int, rng: Rng) -> Ints:
-        """Give each row a fold, keeping each patient's rows together."""
-        return (rng.permutation(self.n_patients) % n_folds)[self.patient]
 
     def count_patients(self, rows: Bools) -> int:
         """Count the patients who have any of the marked rows."""

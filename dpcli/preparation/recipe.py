@@ -146,6 +146,9 @@ def spell_out(settings: PrepareSettings, source: pl.DataFrame) -> PrepareSetting
     values["carry"] = [name for name in values["carry"] if name not in (SITE, ELIGIBLE)]
     if values["id"] is None:
         raise InputError("the table has no column 'trajectory_id'; name yours with --id")
+    for name in ("edges", "dose_totals"):
+        if values[name] and not settings.dose:
+            raise InputError(f"{flag(name)} needs --dose")
     has_actions = bool(values["action"] or settings.dose)
     if "previous_action" not in settings.model_fields_set:
         # A table with the column `action` is a transition table, and has declared its state.

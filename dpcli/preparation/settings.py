@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from dpcli.io.settings import ReadingSettings
 from dpcli.runtime.errors import InputError
-from dpcli.runtime.settings import FeatureSettings, SeededSettings, Settings, flag
+from dpcli.runtime.settings import FeatureSettings, SeededSettings, Settings
 
 HOURS_IN = {"m|min|minutes?": 1 / 60, "h|hr|hours?": 1.0, "d|days?": 24.0, "w|weeks?": 168.0}
 
@@ -193,7 +193,4 @@ class PrepareSettings(
     def _check_combinations(self) -> Self:
         if self.action and self.dose:
             raise ValueError("give --action or --dose, not both")
-        for name in ("edges", "dose_totals"):
-            if getattr(self, name) and not self.dose:
-                raise ValueError(f"{flag(name)} needs --dose")
         return self

@@ -1,10 +1,8 @@
-import json
-
 import numpy as np
 import polars as pl
 import pytest
 
-from dpcli.cohort.features import Features, choose_features
+from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import read_cohort
 from dpcli.io.containers import Table
 from dpcli.runtime.errors import InputError
@@ -93,7 +91,7 @@ def test_a_covariate_may_settle_the_sign_of_a_one_step_outcome():
 
 @pytest.fixture(scope="module")
 def fitted():
-    return Features.from_json(json.loads(json.dumps(choose(stays()).to_json())))
+    return choose(stays())
 
 
 def test_new_columns_are_matched_by_name(fitted):

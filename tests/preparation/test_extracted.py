@@ -21,5 +21,5 @@ def test_the_roles_alignment_and_labels_come_from_the_extract(call):
     call("prepare extract.parquet --like cohort.parquet -o again.parquet")
     assert storage.read("again.parquet").frame.equals(cohort.frame)
     assert "aligned" in call("prepare extract.parquet --lag 1 -o x.parquet", status=2).stderr
-    call("prepare extract.parquet --step 4h -o coarse.parquet")
+    call("prepare extract.parquet --step 4h --dose-totals -o coarse.parquet")
     assert Prepared.of(storage.read("coarse.parquet")).step_hours == 4

@@ -129,6 +129,7 @@ def test_reserved_names_need_no_options(by_hand):
         ({"drug": DIED}, {"dose": ["drug"], "edges": ["drug=5,1"]}, "rising amounts"),
         ({"drug": DIED}, {"dose": ["drug"], "action": "drug"}, "--action or --dose, not both"),
         (MAP, {"in_range": ["map=100:65"]}, "must look like"),
+        (MAP, {"dose_totals": True}, "--dose-totals needs --dose"),
         (MAP, {"test_share": 1}, "lower --test-share"),
         (MAP, {"next_step": True}, "needs --like"),
         (MAP | {"map_lag1": DIED}, {"history": 1}, "builds a column 'map_lag1'"),
