@@ -1,22 +1,19 @@
 """Worlds in which a policy's true value is known, for the benchmarks of `evaluate`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
 from scipy.special import expit
 
-from dpcli.cohort.transitions import read_cohort
-from dpcli.io.containers import Archive, Table
+import dpcli
+from dpcli.io.containers import Table
 from dpcli.policy.tabular import greedy_actions
-from dpcli.runtime.progress import silenced
-from dpcli.simulators import hypotension, sepsis
-from dpcli.simulators.finite import FiniteMdp, FiniteWorld, epsilon_greedy, mixture_of_experts
-from dpcli.simulators.world import play
+from dpcli.simulators.ward import Ward
 from dpcli.steps.evaluate import EvaluateSettings
+from tests.benchmarks.traps import ROLES
+from tests.benchmarks.truth_bench import scenarios
 
 
 @dataclass(frozen=True)
@@ -25,107 +22,34 @@ class Case:
     settings: EvaluateSettings
     value: float
     usual: float
-    policies: dict[str, Archive] = field(default_factory=dict)
 
 
-def train(table, gamma=None):
-    from dpcli.kernel.settings import KernelSettings
-    from dpcli.steps.find_dps import SupportSettings, find_dps
-    from dpcli.steps.fit_q import PolicySettings, fit_q
-    from dpcli.steps.learn_kernel import learn_kernel
-
-    dps = find_dps(table, learn_kernel(table, KernelSettings()), SupportSettings())
-    return fit_q(dps, PolicySettings(gamma=gamma))
-
-
-def finite_case(mdp, experts, features, horizon, *, n_trajectories, noise=0.0, n_junk=0, trained):
-    """Score the default policy, or else the best action among those that usual care knows."""
-    n_states, n_actions = mdp.reward.shape
-    actions = pl.DataFrame({"action": np.arange(n_actions)})
-    world = FiniteWorld(
-        mdp, experts, pl.DataFrame({"index": np.arange(n_states)}), actions, horizon
-    )
-    known = experts.mean(axis=0) >= 0.08
-    fixed = greedy_actions(np.where(known, mdp.optimal_q, -1e9))
-
-    def observe(index, rng):
-        seen = features.to_numpy()[index] + noise * rng.normal(size=(len(index), features.width))
-        junk = {f"lab{i}": rng.normal(size=len(index)) for i in range(n_junk)}
-        return pl.DataFrame(seen, features.columns, orient="row").with_columns(**junk)
+def sepsis_case(name):
+    """Score the best action among those that usual care sometimes takes, in a finite world."""
+    scenario = next(one for one in scenarios() if one.name == name)
+    mdp, experts = scenario.mdp, scenario.experts(np.random.default_rng(0))
+    fixed = greedy_actions(np.where(experts.mean(axis=0) >= 0.02, mdp.optimal_q, -1e9))
+    # Scaled, so that the advice survives the noise that is added to every feature.
+    marked = replace(scenario, features=scenario.features.with_columns(advice=1000 * fixed))
 
     def draw(seed):
-        rng = np.random.default_rng(seed)
-        log = play(world, n_trajectories, horizon, rng)
-        index = log["index"].to_numpy()
-        log = log.drop("index", "propensity").hstack(observe(index, rng))
-        log = log.with_columns(pl.col("trajectory_id") + seed * n_trajectories)
-        return Table(log if trained else log.with_columns(advice=fixed[index]))
+        log = marked.log(experts, np.random.default_rng(seed))
+        return Table(log.with_columns((pl.col("advice") / 1000).round().cast(pl.Int64)))
 
-    def value(advised):
-        deferred = 1 - advised.sum(axis=1, keepdims=True)
-        return np.mean(
-            [mdp.value(advised + deferred * e, gamma=mdp.gamma, horizon=horizon) for e in experts]
-        )
-
-    usual = value(np.zeros((n_states, n_actions)))
-    if not trained:
-        settings = EvaluateSettings(policy_column=["advice"], gamma=mdp.gamma)
-        return Case(draw, settings, value(np.eye(n_actions)[fixed]), usual)
-    from dpcli.artifacts.stored_policy import policy_adviser
-
-    policy, n_views = train(draw(0), mdp.gamma), 100 if noise else 1
-    views = observe(np.arange(n_states).repeat(n_views), np.random.default_rng(0))
-    cohort = read_cohort(Table(views.with_row_index("trajectory_id")))
-    advice = policy_adviser(policy).advise(cohort)
-    chosen = advice.chosen[np.argsort(cohort.rows)] @ np.eye(n_actions)[advice.labels]
-    advised = chosen.reshape(n_states, n_views, n_actions).mean(axis=1)
-    return Case(draw, EvaluateSettings(), value(advised), usual, {"policy": policy})
+    settings = EvaluateSettings(policy_column=["advice"], gamma=mdp.gamma)
+    return Case(draw, settings, scenario.value(experts, fixed), scenario.value(experts))
 
 
-def icu_sepsis(dynamics: Path, trained, noise=0.0):
-    """ICU-Sepsis (Choudhary, Gupta and Thomas), from `dynamics.npz` of the icu-sepsis package."""
-    with np.load(dynamics) as arrays:
-        state = np.arange(716)
-        moves = csr_array(arrays["tx_mat"].reshape(-1, 716))
-        mdp = FiniteMdp(moves, (state == 714) * 1.0, state >= 713, arrays["d_0"], 1.0)
-        experts = np.where(mdp.terminal[:, None], 1 / 25, arrays["expert_policy"])[None]
-        features = pl.DataFrame(arrays["state_cluster_centers"], [f"x{i}" for i in range(47)])
-    sizes = {"n_trajectories": 10_000, "noise": noise}
-    return finite_case(mdp, experts, features, 300, **sizes, trained=trained)
-
-
-def sepsis_erratic_noisy(trained):
-    mdp, sizes = sepsis.mdp(), {"n_trajectories": 5000, "noise": 0.15, "n_junk": 5}
-    return finite_case(mdp, epsilon_greedy(mdp, 0.2), sepsis.states(), 20, **sizes, trained=trained)
-
-
-def sepsis_mixture(trained):
-    mdp = sepsis.mdp()
-    experts = mixture_of_experts(mdp, np.random.default_rng(0))
-    return finite_case(mdp, experts, sepsis.states(), 20, n_trajectories=1000, trained=trained)
-
-
-def hypotension_case():
-    """The default policy on a prepared extract, whose states are not Markov."""
-    from dpcli.artifacts.stored_policy import policy_adviser
-    from dpcli.artifacts.true_value import true_value
-    from dpcli.preparation.settings import PrepareSettings
-    from dpcli.simulators.settings import SimulateSettings
-    from dpcli.steps.prepare import prepare
-    from dpcli.steps.simulate import simulate
-
-    def extract(seed, size):
-        return simulate(SimulateSettings(world="hypotension", trajectories=size, seed=seed))
-
-    policy = train(prepare(extract(0, 4000), PrepareSettings(**hypotension.ROLES)))
-    truth = true_value("hypotension", policy_adviser(policy), policy, n_rollouts=30_000)
+def ward_case(always, **options):
+    ward = Ward(**options)
+    large = replace(ward, stays=100_000).simulate(np.random.default_rng(0)).filter(hour=0)
+    usual, roles = 1 - 2 * large["died"].mean(), dpcli.PrepareSettings(**ROLES, lag=0)
 
     def draw(seed):
-        with silenced():
-            return prepare(extract(seed, 2000), PrepareSettings(), policy)
+        return dpcli.prepare(Table(ward.simulate(np.random.default_rng(seed))), roles)
 
-    settings = EvaluateSettings(all_rows=True)
-    return Case(draw, settings, truth.value, truth.usual_care, {"policy": policy})
+    settings = EvaluateSettings(always=[str(always)], all_rows=True)
+    return Case(draw, settings, usual + ward.gain(always), usual)
 
 
 def useless_treatment(n_stays, rng, noise=0.0, cut_off=0.0, inertia=0.0):

@@ -13,7 +13,7 @@ from dpcli.steps.simulate import simulate
 from tests.benchmarks.evaluation_worlds import (
     confounded_once,
     null_case,
-    sepsis_mixture,
+    sepsis_case,
     useless_treatment,
 )
 
@@ -71,7 +71,7 @@ def test_withholding_a_useless_treatment_from_the_sickest_is_no_gain(options):
 
 
 def test_an_action_is_not_credited_with_its_clinicians_later_skill():
-    case = sepsis_mixture(trained=False)
+    case = sepsis_case("sepsis-mixture")
     rows = evaluate(case.draw(1), {}, case.settings).frame
     row = rows.filter("primary").row(0, named=True)
     assert covers(row, "value", case.value)
