@@ -14,7 +14,7 @@ from dpcli.evaluation.answers import IS_REFERENCE, Comparison, decide
 from dpcli.evaluation.assessment import Assessment
 from dpcli.evaluation.emulation import Regime
 from dpcli.evaluation.endpoints import Endpoint
-from dpcli.evaluation.findings import Finding
+from dpcli.evaluation.findings import Finding, heeding_controls
 from dpcli.evaluation.groups import baseline_groups, situation_choices
 from dpcli.evaluation.settings import EvaluateSettings
 from dpcli.evaluation.study import Study
@@ -64,7 +64,7 @@ def answer(
         if settings.sensitivity:
             rows += questions.sensitivity_analyses(study, regimes, settings.versus)
     rows += questions.effects_of_choices(study, choices)
-    return questions.heeding_controls(rows, study), candidates
+    return heeding_controls(rows, study.endpoints), candidates
 
 
 def _means_site(text: str, study: Study) -> bool:

@@ -117,7 +117,7 @@ def _way_forward(row: Finding, own: Sequence[Finding], endpoint: Endpoint) -> It
             f"These data rule out a benefit above {_size(high, endpoint)} and a harm above "
             f"{_size(low, endpoint)}."
         )
-    if row.patients_needed and row.gain_sought:
+    if row.patients_needed and row.gain_sought and row.passes_checks:
         yield (
             f"To show a difference of {_size(row.gain_sought, endpoint)} four times in five would "
             f"take about {row.patients_needed:,} patients like these."

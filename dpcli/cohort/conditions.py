@@ -145,7 +145,11 @@ def cohort_meets(conditions: Sequence[Condition], cohort: Cohort) -> Bools:
         require_known_beforehand(condition.name, cohort)
     used = [name for name in columns_read(conditions, columns) if name != "step"]
     step = pl.Series("step", cohort.trajectories.step)
-    return meets(conditions, pl.DataFrame([step, *map(cohort.column, used)]))
+    met = meets(conditions, pl.DataFrame([step, *map(cohort.column, used)]))
+    for name in used:  # first rows and earlier copies are filled in without a flag of their own
+        if cohort.codebook.describe(name).kind == "value":
+            met &= ~cohort.is_filled(name)
+    return met
 
 
 def require_known_beforehand(name: str, cohort: Cohort) -> None:

@@ -129,7 +129,8 @@ def _row(comparison: Comparison, alpha: float, p_value: float) -> Finding:
         standard_error=gain.standard_error,
         p_value=p_value,
     )
-    if row.primary and word == "inconclusive" and not comparison.objection and row.n_patients:
+    is_open = word == "inconclusive" and not (comparison.objection or endpoint.is_negative_control)
+    if row.primary and is_open and row.n_patients:
         sought = max(abs(gain.value), LEAST_GAIN_SOUGHT * (most - least))
         if (needed := patients_needed(gain, row.n_patients, sought) or 0) > row.n_patients:
             row = replace(row, patients_needed=needed, gain_sought=sought)

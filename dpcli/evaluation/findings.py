@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, get_args, get_type_hints
+from typing import Any, Self, TypeVar, get_args, get_type_hints
 
 import polars as pl
+
+from dpcli.evaluation.endpoints import Endpoint
 
 DTYPES = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
 AS_SURVIVAL = {
@@ -27,6 +29,7 @@ class Answer:
     versus: str | None = None  # None: usual care
     by: str | None = None
     group: str | None = None  # None: everyone
+    milder_than: str | None = None  # the policy that this one stands in for
     gain: float | None = None  # higher is better, where the outcome has a better direction
     gain_lower: float | None = None
     gain_upper: float | None = None
@@ -34,6 +37,7 @@ class Answer:
     p_value: float | None = None
     verdict: str = "inconclusive"
     reason: str = ""
+    passes_checks: bool | None = None
     n_patients: int | None = None
     risk_difference: float | None = None
     risk_difference_lower: float | None = None
@@ -93,7 +97,6 @@ class Finding(Answer):
     """A row of evaluation.parquet."""
 
     analysis: str | None = None  # what a sensitivity analysis changed
-    milder_than: str | None = None  # the policy that this one stands in for
     cluster: int | None = None  # with `choice`, the effect of choosing it in that situation
     choice: str | None = None
     value: float | None = None
@@ -109,7 +112,6 @@ class Finding(Answer):
     interaction_p_value: float | None = None
     patients_needed: int | None = None  # to show a true gain of `gain_sought`
     gain_sought: float | None = None
-    passes_checks: bool | None = None
     n_trajectories: int | None = None
     ess: float | None = None
     ess_advised: float | None = None
@@ -143,6 +145,37 @@ class PooledFinding(Answer):
     heterogeneity_p_value: float | None = None
     prediction_lower: float | None = None  # of the true gain in another hospital
     prediction_upper: float | None = None
+
+
+Row = TypeVar("Row", bound=Answer)
+
+
+def family_of(row: Answer, endpoints: Sequence[Endpoint]) -> tuple[str | bool | None, ...]:
+    """Rows of one family share a 5% chance of a false verdict. The main outcome comes first."""
+    if row.by or row.day is not None or row.outcome == endpoints[0].name:
+        return row.by, row.outcome, row.day is None
+    return (next(each.is_negative_control for each in endpoints if each.name == row.outcome),)
+
+
+def heeding_controls(rows: Sequence[Row], endpoints: Sequence[Endpoint]) -> list[Row]:
+    """Withhold every verdict on a policy that seems to change what it cannot."""
+    controls = {endpoint.name for endpoint in endpoints if endpoint.is_negative_control}
+    failed = {
+        row.policy: row.outcome
+        for row in rows
+        if row.outcome in controls and row.is_headline and row.verdict != "inconclusive"
+    }
+
+    def heeding(row: Row) -> Row:
+        if (policy := row.milder_than or row.policy) in failed:
+            reason = f"it seems to change the negative control {failed[policy]}, a sign of bias"
+            return replace(row, verdict="inconclusive", reason=reason, passes_checks=False)
+        if row.outcome in controls and row.passes_checks and row.standard_error:
+            shows = "no effect shows" if row.verdict == "inconclusive" else "an effect may show"
+            return replace(row, verdict="inconclusive", reason=f"a negative control: {shows}")
+        return row
+
+    return [heeding(row) for row in rows]
 
 
 def with_survival(frame: pl.DataFrame, outcome: str) -> pl.DataFrame:

@@ -10,12 +10,11 @@ from dpcli.evaluation.answers import Comparison, compare, decide
 from dpcli.evaluation.assessment import cross_check
 from dpcli.evaluation.comparisons import interaction_p_value
 from dpcli.evaluation.emulation import Emulation, Regime, Reward
-from dpcli.evaluation.findings import Finding
+from dpcli.evaluation.findings import Finding, family_of
 from dpcli.evaluation.groups import Choice
 from dpcli.evaluation.markov import action_memory, outcome_memory
 from dpcli.evaluation.study import Study
 from dpcli.runtime.arrays import Bools
-from dpcli.stats.estimate import ALPHA
 
 Regimes = Mapping[str, Regime]
 AGAINST_USUAL_CARE = "against usual care"
@@ -59,39 +58,11 @@ def against_usual_care(main: Sequence[Comparison]) -> list[Finding]:
 
 
 def other_outcomes(study: Study, regimes: Regimes, versus: str | None) -> list[Finding]:
-    """The families are the further outcomes, the negative controls, and each curve."""
-    families: dict[str | bool, list[Comparison]] = {}
+    families: dict[object, list[Comparison]] = {}
     for outcome in study.outcomes[1:]:
-        endpoint, is_curve = outcome.endpoint, outcome.day is not None
-        family = families.setdefault(
-            endpoint.name if is_curve else endpoint.is_negative_control, []
-        )
-        family += compare(study.models(outcome), outcome, regimes, versus)
+        found = compare(study.models(outcome), outcome, regimes, versus)
+        families.setdefault(family_of(found[0].question, study.endpoints), []).extend(found)
     return [row for family in families.values() for row in decide(family)]
-
-
-def heeding_controls(rows: Sequence[Finding], study: Study) -> list[Finding]:
-    """Withhold every verdict on a policy that seems to change what it cannot."""
-    controls = {each.endpoint.name for each in study.outcomes if each.endpoint.is_negative_control}
-    failed = {
-        row.policy: row.outcome
-        for row in rows
-        if row.outcome in controls and row.is_headline and row.verdict != "inconclusive"
-    }
-
-    def heeding(row: Finding) -> Finding:
-        if (policy := row.milder_than or row.policy) in failed:
-            reason = f"it seems to change the negative control {failed[policy]}, a sign of bias"
-            row = replace(row, passes_checks=False, sensitivity_verdict=None)
-        elif row.outcome in controls and row.passes_checks and row.standard_error:
-            reason = "a negative control, on which " + (
-                "no effect shows" if (row.p_value or 0) >= ALPHA else "an effect may show"
-            )
-        else:
-            return row
-        return replace(row, verdict="inconclusive", reason=reason, patients_needed=None)
-
-    return [heeding(row) for row in rows]
 
 
 def subgroups(

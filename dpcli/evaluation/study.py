@@ -12,7 +12,7 @@ from dpcli.cohort.advice import Advice
 from dpcli.cohort.trajectories import Trajectories
 from dpcli.cohort.transitions import Cohort
 from dpcli.evaluation.emulation import Emulation, Regime, Reward, emulate
-from dpcli.evaluation.endpoints import at_end
+from dpcli.evaluation.endpoints import Endpoint, at_end
 from dpcli.evaluation.outcome_columns import Measured
 from dpcli.evaluation.usual_care import LEAST_CHANCE_OF_FOLLOW_UP
 from dpcli.io.columns import require_numbers
@@ -37,6 +37,10 @@ class Study:
     unseen_doses: float = 0.0  # see `Emulation`
     shared: dict[Any, Any] = field(default_factory=dict)  # models, by what they were fitted to
     _models: dict[Measured, tuple[Emulation, Reward]] = field(default_factory=dict, init=False)
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return list(dict.fromkeys(outcome.endpoint for outcome in self.outcomes))
 
     def regime(self, advice: Advice) -> Regime:
         advice = advice.over(self.cohort.labels, len(self.cohort))

@@ -206,7 +206,6 @@ def _from_table(
     is_lost = trajectories.is_last & ~trajectories.terminal
     if not study.knows_deaths:
         is_lost &= trajectories.step + trajectories.is_observed < study.horizon
-    outcomes = list(dict.fromkeys(each.endpoint for each in study.outcomes))
     return rows, replace(
         summary,
         horizon=study.horizon,
@@ -221,7 +220,7 @@ def _from_table(
         n_sites=len(np.unique(trajectories.site)),
         n_unrecorded=int((scored.trajectories.is_first & ~is_recorded).sum()),
         is_held_out=not keep.all(),
-        protocol=replace(protocol, outcomes=outcomes),
+        protocol=replace(protocol, outcomes=study.endpoints),
         candidates=tested,
     )
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -19,11 +21,12 @@ from dpcli.artifacts.evaluation import (
     Protocol,
 )
 from dpcli.evaluation.endpoints import Endpoint
-from dpcli.evaluation.findings import Answer, Finding, PooledFinding
+from dpcli.evaluation.findings import Answer, Finding, PooledFinding, family_of, heeding_controls
+from dpcli.evaluation.groups import OTHER
 from dpcli.evaluation.pooling import common_effect, heterogeneity, random_effects
 from dpcli.evaluation.wording import direction, gain_text, question_text
 from dpcli.io import storage
-from dpcli.io.columns import quoted
+from dpcli.io.columns import SITE, quoted
 from dpcli.io.containers import Table
 from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
@@ -55,20 +58,31 @@ def pool(evaluations: Mapping[str, Table], settings: PoolSettings) -> Table:
     by_question: dict[tuple[object, ...], dict[str, Finding]] = {}
     for hospital, table in tables.items():
         for row in Finding.read(table.frame):
-            if row.primary and row.choice is None and row.by != "site_id":
+            if _is_shared(row):
                 question = tuple(getattr(row, name) for name in QUESTION)
                 by_question.setdefault(question, {})[hospital] = row
-    outcomes = {outcome.name: outcome for outcome in protocol.outcomes}
-    n_compared = len([each for each in candidates if each.name != protocol.versus])
-    rows = []
-    for found in by_question.values():
-        outcome = outcomes[str(next(iter(found.values())).outcome)]
-        rows += (pooled := _pooled_rows(found, outcome, n_compared))
-        for line in _describe(pooled, outcome) if pooled[0].is_headline else []:
-            note(line)
+    endpoints = {endpoint.name: endpoint for endpoint in protocol.outcomes}
+    asked = [next(iter(found.values())) for found in by_question.values()]
+    families = [family_of(row, protocol.outcomes) for row in asked]
+    rows = [
+        row
+        for found, first, family in zip(by_question.values(), asked, families, strict=True)
+        for row in _pooled_rows(found, endpoints[str(first.outcome)], families.count(family))
+    ]
+    rows = heeding_controls(rows, protocol.outcomes)
+    for _, same in groupby(rows, attrgetter(*QUESTION)):
+        if (answers := list(same))[0].is_headline:
+            for line in _describe(answers, endpoints[str(answers[0].outcome)]):
+                note(line)
     record = Pooled(summary=PoolSummary(hospitals=names, protocol=protocol, candidates=candidates))
     inputs = {f"evaluation {name}": table for name, table in tables.items()}
     return record.table(PooledFinding.frame(rows), settings, inputs)
+
+
+def _is_shared(row: Finding) -> bool:
+    """Sites, situations and left-over groups are each hospital's own."""
+    is_local = row.choice is not None or row.by == SITE or row.group == OTHER
+    return row.primary and row.policy != row.versus and not is_local
 
 
 def _shared_question(tables: Mapping[str, Table]) -> tuple[Protocol, list[Candidate]]:
@@ -148,6 +162,7 @@ def _pooled_rows(
                 verdict=direction(average.value, outcome) if p_value < ALPHA else "inconclusive",
                 reason="the interval excludes zero" if p_value < ALPHA else "it may be chance",
                 n_patients=sum(row.n_patients or 0 for row in used.values()),
+                passes_checks=True,
                 n_hospitals=len(used),
                 i_squared=i_squared,
                 heterogeneity_p_value=heterogeneity_p_value,
