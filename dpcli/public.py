@@ -1,5 +1,6 @@
 """The Python API as type checkers see it. At run time it follows from the list of steps."""
 
+from dpcli.evaluation.settings import EvaluateSettings
 from dpcli.io.containers import Archive, Table
 from dpcli.io.sources import read_extract, read_table
 from dpcli.io.storage import read, read_archive, write
@@ -11,13 +12,17 @@ from dpcli.runtime.parallel import workers
 from dpcli.runtime.scheduler import connect
 from dpcli.simulators.settings import SimulateSettings
 from dpcli.steps.cluster import cluster
+from dpcli.steps.compare import CompareSettings, compare
 from dpcli.steps.compress import CompressSettings, compress, edge_table, visit_table
-from dpcli.steps.evaluate import EvaluateSettings, evaluate, require_verdict
+from dpcli.steps.evaluate import evaluate, require_verdict
+from dpcli.steps.extract import ExtractSettings, extract
 from dpcli.steps.find_dps import SupportSettings, find_dps, find_dps_like
 from dpcli.steps.fit_q import PolicySettings, fit_q
 from dpcli.steps.inspect import inspect
 from dpcli.steps.learn_kernel import learn_kernel
 from dpcli.steps.plan import PlanSettings, plan
+from dpcli.steps.pool import PoolSettings, pool
+from dpcli.steps.precedents import PrecedentSettings, precedents
 from dpcli.steps.prepare import prepare
 from dpcli.steps.recommend import RecommendSettings, recommend
 from dpcli.steps.report import render_report
@@ -29,13 +34,17 @@ from dpcli.summary.settings import ClusterSettings
 __all__ = [
     "Archive",
     "ClusterSettings",
+    "CompareSettings",
     "CompressSettings",
     "EvaluateSettings",
+    "ExtractSettings",
     "GateError",
     "InputError",
     "KernelSettings",
     "PlanSettings",
     "PolicySettings",
+    "PoolSettings",
+    "PrecedentSettings",
     "PrepareSettings",
     "RecommendSettings",
     "ReportSettings",
@@ -45,16 +54,20 @@ __all__ = [
     "SweepSettings",
     "Table",
     "cluster",
+    "compare",
     "compress",
     "connect",
     "edge_table",
     "evaluate",
+    "extract",
     "find_dps",
     "find_dps_like",
     "fit_q",
     "inspect",
     "learn_kernel",
     "plan",
+    "pool",
+    "precedents",
     "prepare",
     "read",
     "read_archive",

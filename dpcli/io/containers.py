@@ -1,7 +1,5 @@
 """Artifacts in memory: a table or an archive of arrays, each with a header."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +9,6 @@ import polars as pl
 from dpcli import __version__
 from dpcli.io.access import Origin
 from dpcli.runtime.errors import InputError
-from dpcli.runtime.settings import Settings
 
 FORMAT_VERSION = 1
 # What comes from fewer patients than this is patient data, even as a median or a label.
@@ -98,33 +95,3 @@ class Archive(Artifact):
     """Stored as NPZ."""
 
     arrays: dict[str, np.ndarray]
-
-
-def provenance(
-    kind: str,
-    settings: Settings,
-    inputs: Mapping[str, Artifact],
-    *,
-    step: str,
-    summary: Mapping[str, Any],
-    fitted: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Return a new artifact's header and origins, as in `Table(frame, **provenance(...))`.
-
-    What the inputs carry in `fitted` and `summary` is carried on; a later input wins a tie.
-    """
-    from dpcli.io.storage import digest
-
-    headers = [artifact.header for artifact in inputs.values()]
-    header = Header(
-        kind=kind,
-        settings=settings.model_dump(mode="json"),
-        seed=getattr(settings, "seed", None),
-        inputs={role: digest(artifact) for role, artifact in inputs.items()},
-        fitted={k: v for old in headers for k, v in old.fitted.items()} | dict(fitted or {}),
-        summary={k: v for old in headers for k, v in old.summary.items()} | {step: dict(summary)},
-    )
-    # Through JSON, so that a step behaves the same whether or not its input has been on disk.
-    header = Header(**json.loads(json.dumps(vars(header), sort_keys=True, allow_nan=False)))
-    origins = tuple(origin for artifact in inputs.values() for origin in artifact.origins)
-    return {"header": header, "origins": origins}
