@@ -24,7 +24,7 @@ from dpcli.runtime.progress import note
 from dpcli.runtime.settings import SeededSettings
 from dpcli.sites.recording import is_recorded
 from dpcli.steps.options import Output, TableArgument
-from dpcli.support.columns import label_lists, safe_mask  # noqa: F401
+from dpcli.support.columns import label_lists
 from dpcli.support.marks import Marker, Marks, learn_practice, training_precedents
 from dpcli.support.nearest import outside_features, outside_note
 from dpcli.support.precedents import Precedents, n_distinct

@@ -20,8 +20,9 @@ from dpcli.support.relevance import largest_z
 
 MOST_SITUATIONS = 8
 MOST_DEPTH, MOST_FEATURES = 6, 3  # of a situation, beside what is running
-FEATURES_TRIED, CHOICES_TESTED = 5, 12
+CUTS_TRIED, CHOICES_TESTED = 8, 12
 SMALLEST_SHARE = 0.003  # of all rows, on either side of a cut
+EVEN_SHARE = 0.2
 LEAST_Z = 4.0  # a cut is the best of hundreds, so the usual 2 would pass noise
 LEAST_DIFFERENCE = 0.1  # the share of choices that must differ between neighbouring situations
 # Rows that are each treated one way, but not the same way, only look divided. So the model of
@@ -227,7 +228,7 @@ class _Grower:
     def _best_split(self, node: _Node) -> tuple[int, int] | None:
         """Only measured values count, so a feature gains nothing by showing who was charted."""
         axes, rows = self.logged.axes, node.rows[self.weight[node.rows] > 0]
-        choice, weight, candidates = self.logged.choice[rows], self.weight[rows], []
+        choice, weight, candidates = self.logged.choice[rows], self.weight[rows], set()
         is_full = sum(bound.kind != "running" for bound in node.bounds.values()) >= MOST_FEATURES
         for number, axis in enumerate(axes):
             if not len(axis.cuts) or (is_full and number not in node.bounds):
@@ -238,10 +239,13 @@ class _Grower:
             below = counts.reshape(-1, self.n_choices).cumsum(0)
             low, high = below[:-1], below[-1] - below[:-1]
             gain = _entropy(below[-1]) - _entropy(low) - _entropy(high)
-            gain[np.minimum(low.sum(1), high.sum(1)) < self.smallest] = 0
-            cut = np.lexsort((gain, axis.roundness, gain >= NEARLY_BEST * gain.max()))[-1]
-            candidates.append((gain[cut], number, int(cut)))
-        for gain, number, cut in sorted(candidates, reverse=True)[:FEATURES_TRIED]:
+            smaller = np.minimum(low.sum(1), high.sum(1))
+            # The best cut may set a few odd patients apart and fail, so an even one is tried too.
+            for least in (self.smallest, max(self.smallest, EVEN_SHARE * below[-1].sum())):
+                gain[smaller < least] = 0
+                cut = np.lexsort((gain, axis.roundness, gain >= NEARLY_BEST * gain.max()))[-1]
+                candidates.add((gain[cut], number, int(cut)))
+        for gain, number, cut in sorted(candidates, reverse=True)[:CUTS_TRIED]:
             measured = rows[~axes[number].is_filled[rows]]
             if gain > 0 and self._is_real(measured, axes[number].codes[measured] <= cut):
                 return number, cut

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,10 +26,6 @@ class SupportRule:
     fallback: str = "nearest"  # or "all": the safe set of a state where no action has support
     min_delta: float = 1.0  # how far a thin neighbourhood is widened; 1: not at all
     min_disagreement: float = 0.0  # of a decision point
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "SupportRule":
-        return cls(**stored)
 
 
 def safe_sets(precedents: "Precedents", queries: Floats, rule: SupportRule) -> tuple[Bools, Bools]:

@@ -39,6 +39,13 @@ def test_planted_situations_are_found_the_most_divided_first():
     assert situations(chance, most=1)[1] == [["map up to 65"]]
 
 
+def test_a_few_odd_patients_do_not_hide_a_cut():
+    is_odd = PATIENT < 8
+    chance = np.where(is_odd, 1.0, np.where(PRESSURE > 70, 0.12, 0.22))
+    pressure = np.where(is_odd, 20, PRESSURE.clip(50))
+    assert situations(chance, map=pressure)[1] == [["map up to 70"]]
+
+
 def test_a_rare_action_everywhere_divides_nothing():
     assert situations(np.full(N_ROWS, 0.05))[1] == []
 
