@@ -23,7 +23,7 @@ from dpcli.runtime.errors import InputError
 from dpcli.runtime.progress import note
 from dpcli.steps.options import Output, TableArgument
 from dpcli.summary.boxes import Bound, Boxes
-from dpcli.summary.choices import choices, running_doses
+from dpcli.summary.choices import choices
 from dpcli.summary.descriptions import Description, describe
 from dpcli.summary.edits import apply_edits
 from dpcli.summary.partition import NO_CLUSTERS, Centres, Partition, likely_merges
@@ -34,6 +34,7 @@ from dpcli.support.evidence import counted_rows
 from dpcli.support.marks import points_of
 from dpcli.support.precedents import n_distinct
 from dpcli.support.rule import MIN_DISAGREEMENT
+from dpcli.support.running import running_doses
 
 MOST_ROWS = 100_000  # from which rules are found
 MOST_DESCRIBED = 8

@@ -9,11 +9,11 @@ from dpcli.kernel.similarity import Kernel
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.runtime.errors import InputError
 from dpcli.stats.learner import Sample
-from dpcli.summary.choices import changes
 from dpcli.support.disagreement import Practice, fit_practice
 from dpcli.support.evidence import counted_rows, decisions
 from dpcli.support.precedents import Precedents
 from dpcli.support.rule import SupportRule, safe_sets
+from dpcli.support.running import changes
 
 
 @dataclass(frozen=True, eq=False)
