@@ -19,13 +19,17 @@ lint: $(INSTALLED)
 # Some hours. ICU_SEPSIS=dynamics.npz adds the public ICU-Sepsis world: see docs/benchmarks.md.
 # A missed target is printed, and does not stop the others.
 BENCHMARK := $(BIN)/python tests/benchmarks
+PUBLIC := $(if $(ICU_SEPSIS),--icu-sepsis $(ICU_SEPSIS))
 benchmarks: build/icu.parquet
-	-$(BENCHMARK)/truth_bench.py --intervals 20 $(if $(ICU_SEPSIS),--icu-sepsis $(ICU_SEPSIS))
+	-$(BENCHMARK)/truth_bench.py --intervals 20 $(PUBLIC)
 	-for part in decisions sites policy strategies; do $(BENCHMARK)/hospital_bench.py $$part; done
 	-$(BIN)/python -m tests.benchmarks.traps
 	$(BIN)/python -m tests.benchmarks.evaluation_coverage
 	$(BIN)/python -m tests.benchmarks.strategy_coverage --tables 100
 	$(BIN)/python -m tests.benchmarks.strategy_coverage --tables 100 --effect 0
+	$(BIN)/python -m tests.benchmarks.policies scenarios $(PUBLIC)
+	$(BIN)/python -m tests.benchmarks.policies hospital
+	$(BIN)/python -m tests.benchmarks.policies wards
 	$(BENCHMARK)/planning.py
 	$(BENCHMARK)/find_dps_speed.py $<
 	$(BENCHMARK)/learn_kernel_speed.py $<

@@ -32,7 +32,10 @@ def seed_means(frame: pl.DataFrame) -> pl.DataFrame:
     axis = "delta" if frame["radius"].has_nulls() else "radius"
     return frame.group_by(axis, "min_neighbors", "method", maintain_order=True).agg(
         pl.col("share_decision_points", "share_unsupported", "usual_care_value").mean(),
-        pl.col("value", "value_lower", "value_upper").mean(),
+        # The seeds that gave an estimate are not a fair sample of them all.
+        pl.when(~pl.col("value").has_nulls()).then(
+            pl.col("value", "value_lower", "value_upper").mean()
+        ),
         least=pl.col("value").min(),
         most=pl.col("value").max(),
     )

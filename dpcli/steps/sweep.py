@@ -272,6 +272,10 @@ def _truth(policy: Archive, seed: int, settings: SweepSettings) -> TrueValue:
 def _describe(frame: pl.DataFrame, *, is_estimate: bool) -> None:
     means = seed_means(frame)
     axis, kind = means.columns[0], "Estimated" if is_estimate else "True"
+    if n_missing := frame["value"].null_count():
+        note(f"{n_missing} of {len(frame)} policies are too far from usual care to be estimated.")
+    if (means := means.drop_nulls("value")).is_empty():
+        return
     note(
         f"{kind} values, as means over {frame['seed'].n_unique()} seeds; "
         f"usual care has {means['usual_care_value'][0]:.3f}."

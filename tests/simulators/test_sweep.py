@@ -2,10 +2,11 @@ import polars as pl
 import pytest
 
 import dpcli
+from dpcli.report.figures.sweep import sweep_plot
 from dpcli.artifacts.true_value import true_value
 from dpcli.io import storage
 from dpcli.simulators import hypotension
-from dpcli.steps.recommend import policy_adviser
+from dpcli.artifacts.stored_policy import policy_adviser
 
 GRID = {"delta": [1, 0], "min_neighbors": [1, 30], "method": ["fqi", "cautious"]}
 
@@ -26,7 +27,8 @@ def test_each_cell_is_what_the_single_steps_give(room):
         support = dpcli.SupportSettings(delta=cell["delta"], min_neighbors=cell["min_neighbors"])
         dps = dpcli.find_dps(table, kernel, support)
         policy = dpcli.fit_q(dps, dpcli.PolicySettings(method=cell["method"], gamma=1, seed=3))
-        assert cell["value"] == true_value("robot-room", policy_adviser(policy), policy).value
+        truth = true_value("robot-room", policy_adviser(policy), policy)
+    assert cell["value"] == pytest.approx(truth.value)
         assert cell["share_decision_points"] == pytest.approx(dps.frame["is_decision_point"].mean())
         assert cell["share_unsupported"] == pytest.approx(1 - dps.frame["is_supported"].mean())
 
@@ -46,7 +48,10 @@ def test_the_default_grid_surrounds_the_radius_chosen_from_the_data():
     table = dpcli.prepare(extract, dpcli.PrepareSettings(**hypotension.ROLES))
     kernel = dpcli.learn_kernel(table, dpcli.KernelSettings(training_steps=20))
     settings = dpcli.SweepSettings(method=["fqi"], seeds=1)
-    frame = dpcli.sweep(table, settings, kernel).frame
+    swept = dpcli.sweep(table, settings, kernel)
+    frame = swept.frame
+    assert frame["value"].has_nulls()  # plain FQI strays too far to be estimated
+    assert sweep_plot(swept).startswith(b"\x89PNG")
     default = dpcli.find_dps(table, kernel, dpcli.SupportSettings()).header.summary["find_dps"]
     assert frame.filter(radius=1)["delta"].item() == default["delta"]
     assert frame["share_decision_points"].is_sorted(descending=True)

@@ -22,7 +22,7 @@ AXES = {
 def sweep_plot(sweep: Table, file_format: str = "png") -> bytes:
     """Draw a panel for each n, across δ; or one across n, if δ is fixed."""
     sweep.require("sweep")
-    means = seed_means(sweep.frame)
+    means = seed_means(sweep.frame).with_columns(pl.selectors.float().fill_null(float("nan")))
     across, per_panel = means.columns[:2]
     if means[across].n_unique() == 1:
         across, per_panel = per_panel, across
