@@ -40,7 +40,7 @@ def safe_fitted_q_iteration(
         by_action = (inputs(x, np.full(len(x), action)) for action in range(n_actions))
         return np.column_stack([regressor.predict(pairs) for pairs in by_action])
 
-    q = np.zeros(safe.shape)
+    q: Floats = np.zeros(safe.shape)
     for _ in range(n_iterations):
         best_safe = np.where(safe, q, -np.inf).max(axis=1)
         target = logged.reward[rows] + discount * best_safe[next_state]

@@ -76,7 +76,7 @@ def compress(clusters: Table, settings: CompressSettings | None = None) -> Archi
     )
     arrays["trained_on"] = np.sort(cohort.fingerprints(summary.features))
     _tell(summary, arrays["observed"])
-    mdp = Compressed(**vars(record) | {"summary": summary})
+    mdp = Compressed(source=record.source, dps=dps, clustered=record.clustered, summary=summary)
     return mdp.archive(arrays, settings, {"clusters": clusters}, _rare(compression, mdp, arrays))
 
 
@@ -120,7 +120,7 @@ def _compress(clusters: Table, settings: CompressSettings) -> tuple[Compression,
                 "--summary-action treatments needs actions made by `dpcli prepare --dose`; "
                 "choose first, last or most-common"
             )
-        bins = np.array([doses.levels[label] for label in cohort.labels])
+        bins = np.array([doses.levels[str(label)] for label in cohort.labels])
         actions = treatment_actions(doses.names, bins)
     k = max(int(cluster.max()), len(clustered.clusters) if clustered else 0)
     gamma = settings.gamma or cohort.trajectories.default_gamma

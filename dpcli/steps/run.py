@@ -138,7 +138,8 @@ def _analyse(
 
     kernel = step("kernel.npz", learn_kernel, (cohort, settings.learn_kernel))
     dps = step("dps.parquet", find_dps, (cohort, kernel, settings.find_dps))
-    learning = PolicySettings(**{"cross_fit": True} | settings.fit_q.model_dump(exclude_unset=True))
+    given = settings.fit_q.model_dump(exclude_unset=True)
+    learning = PolicySettings.model_validate({"cross_fit": True} | given)
     policy = step("policy.npz", fit_q, (dps, learning, rules))
     scores = score("evaluation.parquet", inputs=(cohort, {"policy": policy}, asked))
     if short := short_strategy(policy):

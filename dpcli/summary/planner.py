@@ -87,7 +87,7 @@ def _choice_matters(problem: Problem, confidence: float) -> Bools:
     """
     advantage, error = problem.advantages(problem.fallback[0])
     tested, level = problem.allowed & (error > 0), (1 - confidence) / 4
-    is_certain = (advantage[:, problem.allowed & ~tested] > 0).any(axis=1)
+    is_certain = np.asarray((advantage[:, problem.allowed & ~tested] > 0).any(axis=1))
     if not tested.any():
         return is_certain
     z, n = advantage[:, tested] / error[tested], tested.sum()

@@ -2,11 +2,11 @@ import polars as pl
 import pytest
 
 import dpcli
-from dpcli.report.figures.sweep import sweep_plot
+from dpcli.artifacts.stored_policy import policy_adviser
 from dpcli.artifacts.true_value import true_value
 from dpcli.io import storage
+from dpcli.report.figures.sweep import sweep_plot
 from dpcli.simulators import hypotension
-from dpcli.artifacts.stored_policy import policy_adviser
 
 GRID = {"delta": [1, 0], "min_neighbors": [1, 30], "method": ["fqi", "cautious"]}
 
@@ -28,7 +28,7 @@ def test_each_cell_is_what_the_single_steps_give(room):
         dps = dpcli.find_dps(table, kernel, support)
         policy = dpcli.fit_q(dps, dpcli.PolicySettings(method=cell["method"], gamma=1, seed=3))
         truth = true_value("robot-room", policy_adviser(policy), policy)
-    assert cell["value"] == pytest.approx(truth.value)
+        assert cell["value"] == pytest.approx(truth.value)
         assert cell["share_decision_points"] == pytest.approx(dps.frame["is_decision_point"].mean())
         assert cell["share_unsupported"] == pytest.approx(1 - dps.frame["is_supported"].mean())
 

@@ -126,3 +126,19 @@ def test_a_strategy_in_the_hospitals_gains_what_the_world_says():
     known = 2 * hospital.Hospitals().gain(hospital.GUIDELINES[name], n=2000)
     assert truth.gain == pytest.approx(known, abs=3 * truth.gain_error)
     assert truth.gain > 2 * truth.gain_error
+
+
+def test_advice_starts_at_time_zero_and_stops_with_the_follow_up():
+    like, seen = prepared(start_when=["map_mmhg < 60"], max_steps=2), []
+
+    def advise(cohort):
+        seen.append(cohort.column("map_mmhg").filter(cohort.trajectories.is_last))
+        assert cohort.trajectories.step.max() < 2
+        assert cohort.column("map_mmhg").filter(cohort.trajectories.is_first).max() < 60
+        return Advice(["none"], np.ones((len(cohort), 1), bool))
+
+    truth = true_value("hypotension", Adviser(advise, reads_history=True), like, n_rollouts=1000)
+    logged = like.frame["reward"].sum() / like.frame["trajectory_id"].n_unique()
+    assert truth.usual_care == pytest.approx(logged, abs=0.2)
+    assert truth.gain < -2 * truth.gain_error
+    assert len(seen) > 3  # time zero comes at different hours
