@@ -5,12 +5,14 @@
 The world is that of sample_data/events. With `--effect 0` treatment raises the pressure and changes
 no outcome, so every true gain is 0. Otherwise only the truth of never giving a treatment is known,
 since no other rule means the same at every step. `--plain` takes the actions from the plain grid.
+Each rule is scored with and without the limit on doses that answer an unseen measurement.
 """
 
 import argparse
 import runpy
 import tempfile
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from dpcli.cohort.features import choose_features
 from dpcli.cohort.transitions import read_cohort
 from dpcli.evaluation.assessment import assess, verdict
 from dpcli.evaluation.emulation import Regime, Reward, emulate
+from dpcli.events.summary import MOST_UNSEEN_DOSES
 from dpcli.policy.strategy import Strategy, StrategyRule
 from dpcli.runtime.settings import FeatureSettings
 
@@ -59,14 +62,19 @@ def findings(table, names, seed):
     levels = np.array([cohort.doses.levels[label] for label in cohort.labels])
     emulation = emulate(cohort.trajectories, states, seed, levels=levels)
     reward = Reward(cohort.trajectories.reward, 1.0, None, (-1.0, 1.0))
-    for name in names:
+    unseen = Extracted.of(table).unseen_share()
+    limited = replace(emulation, unseen_doses=unseen * (unseen > MOST_UNSEEN_DOSES))
+    for name, has_limit in product(names, (False, True)):
         when, give, _ = RULES[name]
         rule = StrategyRule(when=parse_conditions(when), give=parse_conditions([give]))
         advice = Strategy([rule]).advise(cohort).over(cohort.labels, len(cohort))
-        found = assess(emulation, Regime(advice.chosen), reward, repeat=False)
+        found = assess(
+            limited if has_limit else emulation, Regime(advice.chosen), reward, repeat=False
+        )
         lower, upper = found.gain.interval()
         word = verdict(found.gain, found.objection)[0]
-        yield name, 50 * found.gain.value, 50 * lower, 50 * upper, word
+        points = [None if found.is_broken else 50 * x for x in (found.gain.value, lower, upper)]
+        yield name, has_limit, unseen, *points, word
 
 
 def main():
@@ -88,21 +96,21 @@ def main():
                 table = extract(folder, ExtractSettings(step=step), SAMPLE / "mapping.toml")
                 if options.plain:
                     table.frame = table.frame.drop(pl.selectors.ends_with("_decided"))
-                unseen = Extracted.of(table).summary.unseen_share
-                rows += [(step, unseen, truth[r[0]], *r) for r in findings(table, truth, seed)]
-    names = ["step", "unseen", "truth", "rule", "gain", "lower", "upper", "verdict"]
+                rows += [(step, truth[r[0]], *r) for r in findings(table, truth, seed)]
+    names = ["step", "truth", "rule", "limit", "unseen", "gain", "lower", "upper", "verdict"]
     truly, word = pl.col("truth"), pl.col("verdict")
-    scores = pl.DataFrame(rows, names, orient="row").group_by("step", "rule", maintain_order=True)
-    scores = scores.agg(
+    scores = pl.DataFrame(rows, names, orient="row", infer_schema_length=None)
+    scores = scores.group_by("step", "limit", "rule").agg(
         pl.mean("unseen", "truth"),
         bias=(pl.col("gain") - truly).mean(),
         width=(pl.col("upper") - pl.col("lower")).median(),
         tables=pl.len(),
+        intervals=pl.count("gain"),
         covered=truly.is_between("lower", "upper").sum(),
         verdicts=(word != "inconclusive").sum(),
         wrong=((word == "better") & (truly <= 0) | (word == "worse") & (truly >= 0)).sum(),
     )
-    print(scores.write_csv(separator="\t", float_precision=2))
+    print(scores.sort("step", "limit", "rule").write_csv(separator="\t", float_precision=2))
 
 
 if __name__ == "__main__":
