@@ -44,7 +44,11 @@ class Extracted(Record):
     summary: ExtractSummary
     roles: ExtractRoles
     step_hours: float
-    labels: dict[str, Label]  # by column
+    column_labels: dict[str, Label]  # a policy's header already uses the key "labels"
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return self.column_labels
 
     def unseen_share(self, step_hours: float | None = None) -> float:
         """Return the share of treatment changes that answer a measurement which their row lacks.

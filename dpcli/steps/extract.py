@@ -72,7 +72,7 @@ def extract(
         summary=binned.summary,
         roles=_roles(binned, data_map),
         step_hours=step / 3600,
-        labels={
+        column_labels={
             name: Label(variable.label or name, variable.unit or None)
             for name, variable in data_map.variables.items()
             if name in binned.frame.columns
