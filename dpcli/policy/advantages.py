@@ -113,7 +113,7 @@ def look_ahead(folds: Sequence[Fold], advantages: Advantages, forbidden: Bools) 
     by_cell, targets = accumulated([fold.steps for fold in folds], gains), []
     for fold, gain in zip(folds, gains, strict=True):
         steps = fold.steps
-        target = steps.td_residual(by_cell[steps.cells].mean(1)) - steps.reward + gain
+        target = replace(steps, reward=gain).td_residual(by_cell[steps.cells].mean(1))
         targets.append(target[fold.stepped])
     added, variance = _within_cells(folds, targets)
     return replace(

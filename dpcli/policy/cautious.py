@@ -28,7 +28,7 @@ from dpcli.policy.usual_care import NO_FOLD, Expected, UsualCare, fit_usual_care
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.folds import patient_folds
-from dpcli.stats.learner import Model, Sample
+from dpcli.stats.learner import Model
 
 N_FOLDS = 5
 LEAST_PATIENTS = 4 * N_FOLDS
@@ -156,24 +156,18 @@ def learn_candidate(
 ) -> Candidate | None:
     """Fit the advantages without each fold and with all; None if there is too little to learn."""
     trajectories, rng = bellman.trajectories, np.random.default_rng(seed)
-    rows = bellman.with_action(bellman.rows())
+    # Leaving out the rows after which a stay was cut off would select on the action.
+    rows = np.flatnonzero(trajectories.action >= 0)
     patients = trajectories.patient[rows]
     if len(np.unique(patients)) < LEAST_PATIENTS or not np.ptp(trajectories.action[rows]):
         return None
     by_patient = (np.arange(trajectories.n_patients) % N_FOLDS).astype(np.int8)
     by_patient[patients] = patient_folds(patients, N_FOLDS, rng)
-    fold, features = by_patient[trajectories.patient], bellman.inputs[: len(trajectories)]
+    fold = by_patient[trajectories.patient]
     is_complete = trajectories.terminal[trajectories.is_last][trajectories.trajectory]
     is_complete |= is_complete[rows].mean() < LEAST_COMPLETE
     returns = np.where(is_complete, bellman.returns, np.nan)
-    usual_care = fit_usual_care(
-        Sample(features, trajectories.patient, trajectories.site),
-        trajectories.action,
-        trajectories.n_actions,
-        np.where(bellman.informs_value, returns, np.nan),
-        fold,
-        seed,
-    )
+    usual_care = fit_usual_care(bellman, returns, fold, seed)
     family = similar_states(bellman, rng, GROUPING_WORK)
     policy = CautiousPolicy(
         usual_care,

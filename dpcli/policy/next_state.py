@@ -34,7 +34,8 @@ class Steps:
     returns: Floats  # NaN where the trajectory was cut off
 
     def td_residual(self, value: Floats) -> Floats:
-        return self.reward + self.discount * value[self.next_state] - value[: len(self.reward)]
+        target = self.reward + self.discount * value[self.next_state]
+        return (target - value[: len(target)]) * self.has_target
 
     @cached_property
     def moments(self) -> Floats:

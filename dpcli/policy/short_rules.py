@@ -134,7 +134,7 @@ def _cuts(values: Floats, patient: Ints) -> Floats:
     """Return round thresholds, each with enough patients on either side that it is nobody's."""
     cuts = np.unique(np.quantile(values, np.arange(1, N_CUTS) / N_CUTS, method="lower"))
     if spread := float(np.ptp(np.quantile(values, [0.02, 0.98]))):
-        cuts = np.unique(cuts.astype(float).round(-int(np.floor(np.log10(spread / 4)))))
+        cuts = np.unique(cuts.astype(float).round(-int(np.floor(np.log10(spread / 10)))))
     cuts = cuts.astype(np.float32)
     lowest, highest = np.full((2, patient.max() + 1), [[np.inf], [-np.inf]], np.float32)
     np.minimum.at(lowest, patient, values)

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpcli.policy.bellman import Bellman
 from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 from dpcli.runtime.parallel import map_blocks
 from dpcli.stats.folds import cross_fit
 from dpcli.stats.learner import MOST_ROWS, UNKNOWN_SITE, Model, Sample, fit_choice, fit_outcome
 
 NO_FOLD = -1  # of a patient who is new to the policy
+MOST_CHOICES = 600_000  # rows times actions, for a model per fold
+ROUNDS_PER_SHARE = 10  # a round of completing stays for each tenth of the rows that need it
+MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +42,12 @@ class UsualCare:
         return Expected(both[:, :-1], both[:, -1])
 
 
-def fit_usual_care(
-    sample: Sample, action: Ints, n_actions: int, returns: Floats, fold: Ints, seed: int
-) -> UsualCare:
-    """Fit on the rows whose `action` is known, and those whose return is a number."""
-    # Where half of the rows are as many as a fit takes, more models would be no better.
-    n_models = 2 if len(fold) > MOST_ROWS else int(fold.max()) + 1
-    shared = (sample, action, n_actions, returns, fold % n_models, seed)
+def fit_usual_care(bellman: Bellman, returns: Floats, fold: Ints, seed: int) -> UsualCare:
+    """`returns` are NaN in the stays that were cut off."""
+    # Half of a large table is as much as one fit takes, so there more models would be no better.
+    is_large = len(fold) > min(MOST_ROWS, MOST_CHOICES / bellman.trajectories.n_actions)
+    n_models = 2 if is_large else int(fold.max()) + 1
+    shared = (bellman, returns, fold % n_models, seed)
     fitted = map_blocks(_fit, range(n_models), *shared, title="Modelling usual care")
     return UsualCare(*zip(*fitted, strict=True))
 
@@ -57,19 +60,22 @@ def _expected(
 
 
 def _fit(
-    number: int,
-    sample: Sample,
-    action: Ints,
-    n_actions: int,
-    returns: Floats,
-    fold: Ints,
-    seed: int,
+    number: int, bellman: Bellman, returns: Floats, fold: Ints, seed: int
 ) -> tuple[Model, Model]:
     def others(usable: Bools) -> Bools:
         return rows if (rows := usable & (fold != number)).any() else usable
 
-    rng = np.random.default_rng([seed, number])
-    return (
-        fit_choice(sample, action, n_actions, others(action >= 0), rng),
-        fit_outcome(sample, returns, others(~np.isnan(returns)), rng),
-    )
+    trajectories, rng = bellman.trajectories, np.random.default_rng([seed, number])
+    action, is_known = trajectories.action, ~np.isnan(returns)
+    sample = Sample(bellman.inputs[: len(fold)], trajectories.patient, trajectories.site)
+    choice = fit_choice(sample, action, trajectories.n_actions, others(action >= 0), rng)
+    outcome = fit_outcome(sample, returns, others(bellman.informs_value & is_known), rng)
+    # The stays that were followed to the end may be the easy ones. So the others are completed by
+    # what is expected of their last state, and join the next fit.
+    last = np.flatnonzero(trajectories.is_last & ~is_known)
+    for _ in range(min(int(ROUNDS_PER_SHARE * (1 - is_known.mean())), MOST_ROUNDS)):
+        reward = trajectories.reward.copy()
+        reward[last] = outcome.predict(sample.states[last], sample.site[last])
+        completed = trajectories.backward(reward, bellman.gamma)
+        outcome = fit_outcome(sample, completed, others(bellman.informs_value), rng)
+    return choice, outcome

@@ -12,7 +12,6 @@ from pydantic import Field
 from dpcli.artifacts.cohort import Prepared, Source, source_of
 from dpcli.artifacts.policy import AdviceSummary, Recommended
 from dpcli.artifacts.stored_policy import StateActionSpace, StoredPolicy
-from dpcli.artifacts.stored_policy import policy_adviser as policy_adviser
 from dpcli.cohort.transitions import Cohort, read_cohort
 from dpcli.io import storage
 from dpcli.io.columns import UNFAMILIAR, Label, as_text

@@ -43,10 +43,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "policy.npz")
-        ours = {
-            options: time_dpcli("fit-q", args.dps, *options.split(), "-o", output)
-            for options in ("", "--no-gate")  # a closed gate shortens the last loop
-        }
+        ours = time_dpcli("fit-q", args.dps, "-o", output)
     threadpool_limits(1)
     train = read_cohort(read_table(args.dps)).train
     names = train.table.header.fitted["features"]["names"]
@@ -60,8 +57,7 @@ def main():
         costs.append(cost.cpu)
     peer = N_ITERATIONS * np.mean(costs)
     print(f"peer: {np.round(costs, 1)} CPU s per iteration, {peer:,.0f} in all (extrapolated)")
-    for options, cost in ours.items():
-        print(f"fit-q {options}: {cost}; {peer / cost.cpu:.1f} times less CPU")
+    print(f"fit-q: {ours}; {peer / ours.cpu:.1f} times less CPU")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def stays(*groups):
 
 def marked(frame, delta=1.0, **support):
     """Find safe actions under plain Euclidean similarity."""
-    table = Table(frame)
+    table = frame if isinstance(frame, Table) else Table(frame)
     features = choose_features(read_cohort(table), FeatureSettings(keep=["*"]))
     ones = np.ones(len(features.names))
     plain = Kernel(features.names, 0 * ones, ones, ones)

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from dpcli.io import storage
 from dpcli.steps.fit_q import PolicySettings, fit_q
-from tests.benchmarks.wards import WARDS
+from tests.benchmarks.wards import WARDS, Ward
 from tests.policy.tables import advise, learn, marked, q_values, stays
 
 
@@ -46,7 +46,7 @@ def test_the_advice_follows_a_feature_that_clinicians_ignore():
     ],
 )
 def test_where_treatment_does_nothing_it_defers(ward, doubt):
-    dps = marked(WARDS[ward].log(2500, np.random.default_rng(0)), delta=None)
+    dps = marked(WARDS[ward].log(1200, np.random.default_rng(0)), delta=None)
     summary = fit_q(dps, PolicySettings()).header.summary["fit_q"]
     assert summary["share_deferred"] == 1
     assert doubt in summary["doubt"]
@@ -65,6 +65,21 @@ def test_choices_that_are_a_trait_of_the_patient_are_not_overridden():
     )
     assert advise(learn(frame), x=[1])["recommended_action"].to_list() == [None]
     assert advise(learn(frame, gate=False), x=[1])["recommended_action"].to_list() == [0]
+
+
+def test_a_harm_that_no_chart_shows_outweighs_a_benefit_that_it_does():
+    ward = Ward(benefit=0.05, protection=-0.4, charts_doses=False)
+    policy = learn(ward.log(1200, np.random.default_rng(0)), delta=None)
+    advice = advise(policy, severity=[0.0, 0.5], marker=[0.0] * 2, lab_a=[0.0] * 2, lab_b=[0.0] * 2)
+    assert advice["recommended_action"].to_list() == [0, 0]
+
+
+def test_in_a_trial_the_best_arm_is_advised_even_where_no_patient_is_alike():
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=900), rng.integers(3, size=900)
+    frame = pl.DataFrame({"x": x, "action": arm, "reward": x + (arm == 2) + rng.normal(size=900)})
+    policy = learn(frame.with_row_index("trajectory_id"), delta=1.0)
+    assert advise(policy, x=[-2.0, 0.0, 2.0])["recommended_action"].to_list() == [2, 2, 2]
 
 
 def test_it_plans_more_than_one_step_ahead():

@@ -71,6 +71,11 @@ def test_a_reward_after_an_unknown_action_still_counts():
     assert q_values(learn(frame, gamma=0.5, **TABULAR), x=[0.0])[0] == pytest.approx([4, 1])
 
 
+def test_rows_of_unknown_action_do_not_shift_q():
+    frame = stays((10, [(0, "a", 10)]), (10, [(0, None, 2)]))
+    assert q_values(learn(frame, **TABULAR), x=[0.0])[0] == pytest.approx([10])
+
+
 def test_the_learning_rate_damps_each_sweep():
     chain = stays((5, [(0, "a", 0), (1, "a", 8)]))
     policy = learn(chain, iterations=2, learning_rate=0.5, **TABULAR)
