@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -17,13 +19,14 @@ MOST_RULES = 6
 MOST_CONDITIONS = 4
 MOST_ORDERS = 10  # the distinct pieces of advice that the rules choose among
 MOST_LEAVES = 16
-LEAST_SHARE = 0.02  # of the rows in a leaf, and of the gain that a split or a rule must add
+LEAST_SHARE = 0.02  # of the rows in a leaf, and of the gain that a rule must add
 N_CUTS = 16
 # Costs, in typical gains: of an order that is hardly ever followed, and of one not the policy's.
 MOST_PENALTY = 5.0
 UNTESTED_COST = 0.2
 
 Box = dict[int, tuple[int, int]]  # feature: its lowest and highest bin
+Listed = list[tuple[Box, int]]  # rules in order, each with the number of its order
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ def distil(
     labels: Sequence[str],
     doses: Doses | None,
 ) -> tuple[list[StrategyRule], float]:
-    """Return rules of which no two apply together, and the share of the expected gain they keep.
+    """Return the rules, and the share of the policy's expected gain that they keep.
 
     They are fitted to the policy's own estimates, and never see an outcome.
     """
@@ -58,7 +61,7 @@ def distil(
         return [], 0.0
     gains, rewards = _rewards(choices, orders, sampled.forbidden, rule, gain[gain > 0].mean())
     cuts = [_cuts(column, sampled.patient) for column in sampled.features.T]
-    bins = np.column_stack(list(map(np.searchsorted, cuts, sampled.features.T)))
+    bins = np.array(list(map(np.searchsorted, cuts, sampled.features.T)), np.int8).T
     tree = (
         DecisionTreeRegressor(
             max_depth=MOST_CONDITIONS,
@@ -71,27 +74,68 @@ def distil(
     )
     least = LEAST_SHARE * gain.sum()
 
-    def leaves(node: int, rows: Ints, box: Box) -> list[tuple[float, Box, int, Ints]]:
-        """Return the rules of a subtree, or one in their place if that is nearly as good."""
-        is_possible = (~sampled.forbidden[rows] @ orders.T).all(0)
-        totals = np.where(is_possible, rewards[rows].sum(0), 0)
-        is_useful = totals.max() > least and len(np.unique(sampled.patient[rows])) >= MIN_PATIENTS
-        whole = [(totals.max(), box, int(totals.argmax()), rows)] if is_useful else []
+    def leaves(node: int, box: Box) -> list[Box]:
         if tree.children_left[node] < 0:
-            return whole
+            return [box]
         feature, last = int(tree.feature[node]), int(tree.threshold[node])
-        (low, high), left = box.get(feature, (0, len(cuts[feature]))), bins[rows, feature] <= last
-        split = leaves(tree.children_left[node], rows[left], box | {feature: (low, last)})
-        split += leaves(tree.children_right[node], rows[~left], box | {feature: (last + 1, high)})
-        return max(whole, split, key=lambda found: sum(leaf[0] - least / 2 for leaf in found))
+        low, high = box.get(feature, (0, len(cuts[feature])))
+        left = leaves(tree.children_left[node], box | {feature: (low, last)})
+        return left + leaves(tree.children_right[node], box | {feature: (last + 1, high)})
 
-    found = sorted(leaves(0, np.arange(len(bins)), {}), key=lambda leaf: -leaf[0])[:MOST_RULES]
+    # No rule may leave a patient with nothing but forbidden actions.
+    rewards = np.where(~sampled.forbidden @ orders.T, rewards, -gain.sum())
+    found = []
+    for box in leaves(0, {}):
+        rows = _inside(bins, box)
+        totals = rewards[rows].sum(0)
+        if totals.max() > 0 and len(np.unique(sampled.patient[rows])) >= MIN_PATIENTS:
+            found.append((totals.max(), box, int(totals.argmax())))
+    listed = [(box, order) for _, box, order in sorted(found, key=lambda leaf: -leaf[0])]
+    listed = _shortened(listed, bins, rewards, least)
     rules = [
         _rule(_conditions(box, sampled, cuts), orders[order], treatments, labels, doses)
-        for _, box, order, _ in found
+        for box, order in listed
     ]
-    kept = sum(gains[rows, order].sum() for _, _, order, rows in found)
-    return rules, min(float(kept / gain.sum()), 1.0)
+    return rules, float(np.clip(_total(bins, gains, listed) / gain.sum(), 0, 1))
+
+
+def _inside(bins: Ints, box: Box) -> Bools:
+    inside = np.ones(len(bins), bool)
+    for feature, (low, high) in box.items():
+        inside &= (low <= bins[:, feature]) & (bins[:, feature] <= high)
+    return inside
+
+
+def _total(bins: Ints, table: Floats, listed: Listed) -> float:
+    """Add up each row's entry for the order of the first rule that applies to it."""
+    total, is_open = 0.0, np.ones(len(bins), bool)
+    for box, order in listed:
+        rows = is_open & _inside(bins, box)
+        total, is_open = total + float(table[rows, order].sum()), is_open & ~rows
+    return total
+
+
+def _shortened(listed: Listed, bins: Ints, rewards: Floats, least: float) -> Listed:
+    """Drop the bounds that add almost nothing, and then the rules that add under `least`.
+
+    No rule comes to overlap one with another order, so each can be read alone.
+    """
+    total = partial(_total, bins, rewards)
+    for at in range(len(listed)):
+        box, order = listed[at]
+        rivals = [_inside(bins, other) for other, given in listed if given != order]
+        for feature, side in product(reversed(box), (0, 1)):
+            low, high = (now := listed[at][0])[feature]
+            wider = now | {feature: (low, N_CUTS) if side else (0, high)}
+            trial = [*listed[:at], (wider, order), *listed[at + 1 :]]
+            overlaps = (_inside(bins, wider) & np.any(rivals, axis=0)).any()
+            listed = trial if not overlaps and total(trial) > total(listed) - least / 4 else listed
+    while listed:
+        shorter = max(([*listed[:at], *listed[at + 1 :]] for at in range(len(listed))), key=total)
+        if len(listed) <= MOST_RULES and total(shorter) < total(listed) - least:
+            break
+        listed = shorter
+    return listed
 
 
 def _gain(choices: Choices, allowed: Bools) -> tuple[Floats, Floats]:
@@ -147,6 +191,8 @@ def _conditions(box: Box, sampled: Sampled, cuts: Sequence[Floats]) -> list[Cond
     conditions = []
     for feature, (low, high) in box.items():
         name, edges = sampled.names[feature], [float(str(cut + 0)) for cut in cuts[feature]]
+        if not low and high >= len(edges):
+            continue
         if np.isin(sampled.features[:, feature], (0, 1)).all():
             conditions.append(Condition(name, "==", float(low > 0)))
             continue
