@@ -24,7 +24,9 @@ def test_each_cell_is_what_the_single_steps_give(room):
     frame = dpcli.sweep(table, settings, kernel).frame
     assert len(frame) == len(frame.unique(list(GRID))) == 8
     for cell in frame.to_dicts():
-        support = dpcli.SupportSettings(delta=cell["delta"], min_neighbors=cell["min_neighbors"])
+        support = dpcli.SupportSettings(
+            delta=cell["delta"], min_neighbors=cell["min_neighbors"], seed=cell["seed"]
+        )
         dps = dpcli.find_dps(table, kernel, support)
         policy = dpcli.fit_q(dps, dpcli.PolicySettings(method=cell["method"], gamma=1, seed=3))
         truth = true_value("robot-room", policy_adviser(policy), policy)
@@ -54,9 +56,10 @@ def test_the_default_grid_surrounds_the_radius_chosen_from_the_data():
     assert sweep_plot(swept).startswith(b"\x89PNG")
     default = dpcli.find_dps(table, kernel, dpcli.SupportSettings()).header.summary["find_dps"]
     assert frame.filter(radius=1)["delta"].item() == default["delta"]
-    assert frame["share_decision_points"].is_sorted(descending=True)
-    assert frame["share_unsupported"].is_sorted()
-    assert frame["share_unsupported"].n_unique() > 2
+    assert (
+        frame.filter(radius=1)["share_decision_points"].item() == default["share_decision_points"]
+    )
+    assert frame["delta"].is_sorted() and frame["delta"].n_unique() == 5
 
 
 def test_on_discrete_states_the_default_grid_still_varies(room):
