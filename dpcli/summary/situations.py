@@ -23,7 +23,9 @@ MOST_DEPTH, MOST_FEATURES = 6, 3  # of a situation, beside what is running
 CUTS_TRIED, CHOICES_TESTED = 8, 12
 SMALLEST_SHARE = 0.003  # of all rows, on either side of a cut
 EVEN_SHARE = 0.2
-LEAST_Z = 4.0  # a cut is the best of hundreds, so the usual 2 would pass noise
+# Of a cut. It is the best of hundreds, so the usual 2 would pass noise. The larger are for cohorts
+# in which cuts that barely pass come and go.
+LEAST_Z, STABLE = (4.0, 5.0, 6.0), 0.7
 LEAST_DIFFERENCE = 0.1  # the share of choices that must differ between neighbouring situations
 # Rows that are each treated one way, but not the same way, only look divided. So the model of
 # disagreement must see this much of it too.
@@ -96,14 +98,21 @@ def find_situations(
     """Return at most `most` situations in which at least a share `least` of the choices differ.
 
     Stability is the mean `agreement` with the situations found afresh in resamples of the patients.
+    Where it is low and `most` is not given, coarser situations are tried.
     """
     seeds = [None, *np.random.default_rng(seed).integers(2**31, size=n_trials).tolist()]
-    trials = map_blocks(_trial, seeds, logged, least, most, title="Finding situations")
-    (found, label), *resampled = trials
-    if not found.boxes:
-        return found
-    agreements = [agreement(label, other) for _, other in resampled]
-    return replace(found, stability=float(np.mean(agreements)))
+    best = Found([], [], None)
+    for z in LEAST_Z:
+        trials = map_blocks(_trial, seeds, logged, least, most, z, title="Finding situations")
+        (found, label), *resampled = trials
+        if not found.boxes:
+            break
+        stability = float(np.mean([agreement(label, other) for _, other in resampled]))
+        if best.stability is None or stability > best.stability:
+            best = replace(found, stability=stability)
+        if stability >= STABLE or most:
+            break
+    return best
 
 
 def agreement(first: Ints, second: Ints) -> float:
@@ -141,12 +150,14 @@ def roundness(cuts: Floats) -> Floats:
     return (units * np.isclose(multiple, multiple.round(), rtol=1e-9, atol=0)).max(1)
 
 
-def _trial(seed: int | None, logged: Logged, least: float, most: int | None) -> tuple[Found, Ints]:
+def _trial(
+    seed: int | None, logged: Logged, least: float, most: int | None, z: float
+) -> tuple[Found, Ints]:
     """Find the situations in a resample of the patients; with no seed, in the rows given."""
     copies = np.ones(logged.patient.max() + 1)
     if seed is not None:
         copies = np.random.default_rng(seed).poisson(copies).astype(float)
-    root = _Grower(logged, copies, least).grow(np.arange(len(logged.choice)), {}, 0)
+    root = _Grower(logged, copies, least, z).grow(np.arange(len(logged.choice)), {}, 0)
     cut_on = [axis for node in root.walk() for axis in node.bounds]
     _prune(root, most)
     ranked = sorted(root.situations(), key=lambda node: node.counts.max() / node.counts.sum())
@@ -181,8 +192,8 @@ def _worded(bound: Bound, axis: Axis, rows: Ints) -> Bound:
 
 
 class _Grower:
-    def __init__(self, logged: Logged, copies: Floats, least: float) -> None:
-        self.logged, self.copies, self.least = logged, copies, least
+    def __init__(self, logged: Logged, copies: Floats, least: float, least_z: float) -> None:
+        self.logged, self.copies, self.least, self.least_z = logged, copies, least, least_z
         self.weight, self.n_choices = copies[logged.patient], int(logged.choice.max()) + 1
         self.smallest = max(SMALLEST_SHARE * self.weight.sum(), MIN_PATIENTS)
 
@@ -258,7 +269,7 @@ class _Grower:
         choice = self.logged.choice[rows]
         common = np.argsort(-np.bincount(choice), kind="stable")[:CHOICES_TESTED]
         chosen = choice[:, None] == common
-        return largest_z(is_low[:, None], chosen, patient, site, self.copies) > LEAST_Z
+        return largest_z(is_low[:, None], chosen, patient, site, self.copies) > self.least_z
 
 
 def _entropy(counts: Floats) -> Floats:
