@@ -30,6 +30,7 @@ class Contents:
     step: str  # what one row is called, such as "hour"
     event: str | None  # what ends a stay badly, such as "death"; None: the outcome is a reward
     site_noun: str
+    bare_names: list[str]  # the columns that have no label
     criteria: Criteria
     study: Study | None
     situations: Situations | None
@@ -50,15 +51,18 @@ def summarise(results: Results) -> Contents:
     endings = Endings.of(results) if results.cohort is not None else None
     label, tests = situation_labels(results), tests_section(results)
     situations = situations_section(results, endings, label, tests)
-    criteria = criteria_section(results)
+    criteria, glossary = criteria_section(results), results.glossary
     is_death = endings.is_death if endings is not None else True
     return Contents(
         title=results.settings.title,
         min_count=results.settings.min_count,
         is_simulated=results.is_simulated,
-        step=results.glossary.step,
+        step=glossary.step,
         event=results.event if is_death else None,
         site_noun=site_noun(results),
+        bare_names=[
+            n for n in sorted(glossary.columns) if n.isalpha() and n not in glossary.labels
+        ],
         criteria=criteria,
         study=study_section(results, endings),
         situations=situations,

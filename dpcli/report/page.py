@@ -10,7 +10,8 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from dpcli.report.charts import funnels, numbered
@@ -88,9 +89,11 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _first_capital(text: str) -> str:
-    """Leave a name such as pH or heart_rate as it is."""
-    return text[:1].upper() + text[1:] if re.match(r"[a-z]+\b", text) else text
+@pass_context
+def _first_capital(context: Context, text: str) -> str:
+    """Leave as it is a column's own name, such as ph, and a word such as pH."""
+    word = re.match(r"[a-z]+\b", text)
+    return text[0].upper() + text[1:] if word and word[0] not in context["bare_names"] else text
 
 
 def _data(value: object) -> str:

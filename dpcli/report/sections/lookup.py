@@ -19,7 +19,8 @@ from dpcli.report.wording import plain
 from dpcli.runtime.arrays import Ints
 from dpcli.summary.profiles import Covered, profiles
 
-FIELDS = 6  # asked for in all, unless the situations' wording needs more
+FIELDS = 7  # asked for in all, unless the situations' wording needs more
+PROGNOSTIC = 3  # of them, chosen for going with the outcome
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,20 @@ def lookup_section(
     results: Results, endings: Endings | None, label: Ints | None, cards: Sequence[Card]
 ) -> Lookup | None:
     defining = [name for name, _ in Counter(n for c in cards for n in c.features).most_common()]
-    if not defining or not (covered := _covered(results, label, cards, defining)):
+    if not defining:
         return None
     glossary = results.glossary
+    prognostic = _prognostic(results, endings) if endings and label is not None else []
+    described = results.clustered.summary.described if results.clustered else []
     further = [
         name
-        for name in (results.clustered.summary.described if results.clustered else [])
+        for name in dict.fromkeys([*prognostic, *described])
         if results.codebook.describe(name)[1:] == ("value", 0)
         and name not in (*defining, *glossary.flags)
     ]
     names = defining + further[: max(FIELDS - len(defining), 0)]
+    if not (covered := _covered(results, label, cards, names)):
+        return None
     is_flag = [name in glossary.flags or _is_on_or_off(results, name, cards) for name in names]
     ranges = {
         card.number: [
@@ -106,18 +111,34 @@ def lookup_section(
     )
 
 
+def _prognostic(results: Results, endings: Endings) -> list[str]:
+    """Return the measurements whose mean over a stay goes most clearly with its outcome.
+
+    Clinicians may treat a patient with a lactate of 8 like the rest, but a card's deaths are not
+    that patient's.
+    """
+    strength = {}
+    for name in results.features if endings.value is not None else []:
+        if results.codebook.describe(name)[1:] != ("value", 0) or name in results.glossary.flags:
+            continue
+        values = results.measured(name)
+        n_known = np.bincount(endings.stay, ~np.isnan(values))
+        means = np.bincount(endings.stay, np.nan_to_num(values))[n_known > 0] / n_known[n_known > 0]
+        outcome = np.asarray(endings.value)[n_known > 0]
+        if len(means) > MIN_PATIENTS and means.std() and outcome.std():
+            strength[name] = abs(np.corrcoef(means, outcome)[0, 1]) * np.sqrt(len(means))
+    return sorted(strength, key=lambda name: -strength[name])[:PROGNOSTIC]
+
+
 def _covered(
     results: Results, label: Ints | None, cards: Sequence[Card], names: Sequence[str]
 ) -> dict[int, dict[str, Covered]]:
-    """Return each situation's ranges, from the table where the stored ones will not do."""
+    """Return each situation's ranges: from the table, or else those that `cluster` kept."""
     assert results.clustered is not None
-    summary, least = results.clustered.summary, results.settings.min_count
-    found = summary.profiles if least <= MIN_PATIENTS else []
-    if not found and results.cohort is not None and label is not None:
-        features = list(dict.fromkeys([*names, *summary.described]))
-        found = profiles(
-            results.cohort, label, len(results.clustered.clusters), [], features, least
-        )
+    least = max(results.settings.min_count, MIN_PATIENTS)
+    found = results.clustered.summary.profiles if least == MIN_PATIENTS else []
+    if results.cohort is not None and label is not None:
+        found = profiles(results.cohort, label, len(results.clustered.clusters), [], names, least)
     return {card.number: found[card.number - 1].covers for card in cards} if found else {}
 
 
@@ -172,5 +193,5 @@ def _beyond(
     ):
         rows = endings.first_rows(is_beyond & results.cohort.trajectories.is_eligible)
         group = endings.whole(rows, results.glossary.conditions([Condition(name, *condition)]))
-        found += [(limit, group)] if group.outcome else []
+        found += [(limit, group)] if group.outcome and group.outcome.value else []
     return found

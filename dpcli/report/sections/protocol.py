@@ -17,7 +17,8 @@ class ProtocolLine:
 
 
 def protocol_section(results: Results, criteria: Criteria, tests: Tests) -> list[ProtocolLine]:
-    compared = [each for each in tests.comparisons if not (each.is_simulated or each.hospitals)]
+    asked = (each for each in tests.comparisons if not each.always_defers)
+    compared = [each for each in asked if not (each.is_simulated or each.hospitals)]
     if not compared:
         return []
     glossary, summaries = results.glossary, [each.summary for each in results.evaluations]

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dpcli.cohort.transitions import Cohort
 from dpcli.report.results import Results
+from dpcli.runtime.arrays import Ints
+from dpcli.sites.recording import patients_by_group
+from dpcli.support.evidence import counted_rows
 
 DRAWN_WEIGHTS = 25
 NEGLIGIBLE = 0.01  # of the largest weight
@@ -81,6 +85,12 @@ def similarity_section(results: Results) -> Similarity | None:
     )
 
 
+def kinds_of_decision(cohort: Cohort) -> Ints:
+    """Number each row 0 where practice is divided, 1 where agreed, and 2 without precedent."""
+    marks = [cohort.column(name).to_numpy() for name in ("is_decision_point", "is_supported")]
+    return np.select(marks, [0, 1], 2)
+
+
 def decisions_section(results: Results) -> Decisions | None:
     if results.dps is None:
         return None
@@ -91,6 +101,12 @@ def decisions_section(results: Results) -> Decisions | None:
         found.n_consensus_patients,
         found.n_unsupported_patients,
     ]
+    if (cohort := results.cohort) is not None and cohort.table.header.kind in ("dps", "clusters"):
+        # As on the cards, only rows that show how clinicians decide count.
+        counted = counted_rows(cohort)
+        kind = kinds_of_decision(cohort)[counted]
+        rows = np.bincount(kind, minlength=3)
+        patients = patients_by_group(kind, cohort.trajectories.patient[counted], 3).tolist()
     divided, agreed, unusual = results.suppression.shares(rows / max(rows.sum(), 1), patients)
     rule = found.delta, found.min_neighbors, found.min_disagreement
     return Decisions(divided, agreed, unusual, *rule, found.n_unrecorded_sites)

@@ -13,6 +13,7 @@ from dpcli.cohort.conditions import Condition
 from dpcli.cohort.transitions import Cohort
 from dpcli.report.results import Results
 from dpcli.report.sections.outcomes import DEAD, Endings, Group
+from dpcli.report.sections.similarity import kinds_of_decision
 from dpcli.report.sections.verdict import Line, Tests
 from dpcli.report.suppression import Count, Part
 from dpcli.report.wording import Interval
@@ -184,13 +185,8 @@ def _uncovered(
     outside, is_open = label == 0, label >= 0
     kinds: dict[str, Bools] = {}
     if "is_supported" in cohort and "is_decision_point" in cohort:
-        is_supported = cohort.column("is_supported").to_numpy()
-        is_divided = cohort.column("is_decision_point").to_numpy()
-        kinds = {
-            "agreed": is_supported & ~is_divided,
-            "scattered": is_divided,
-            "unusual": ~is_supported & ~is_divided,
-        }
+        codes = kinds_of_decision(cohort)
+        kinds = {"agreed": codes == 1, "scattered": codes == 0, "unusual": codes == 2}
     groups = [endings.whole(endings.first_rows(outside & kind), why) for why, kind in kinds.items()]
     is_ever = np.bincount(rows.patient, label > 0) > 0
     patients = patients_by_group(label[is_open], rows.patient[is_open], len(cards) + 1)

@@ -13,7 +13,7 @@ from dpcli.report.suppression import Count, Part, Suppression
 from dpcli.report.wording import Interval
 from dpcli.runtime.arrays import Bools, Floats, Ints
 from dpcli.sites.recording import patients_by_group
-from dpcli.support.evidence import decisions
+from dpcli.support.evidence import counted_rows, decisions
 
 BASELINE_GROUPS = 3
 QUARTILES = (0.25, 0.5, 0.75)
@@ -72,6 +72,7 @@ class Study:
     stays: int | None = None  # None: about as many as the patients
     rows: int = 0
     decisions: int | None = None  # None: about as many as the rows
+    deciding: Count = 0  # the patients who had any
     median_steps: float | None = None
     n_sites: int = 0
     outcome: Interval | None = None
@@ -99,7 +100,8 @@ def study_section(results: Results, endings: Endings | None) -> Study | None:
     rows = cohort.trajectories
     if hide.is_small(rows.n_patients):
         return Study(hide.count(rows.n_patients))
-    n_stays, is_open = len(endings.starts), rows.is_eligible
+    n_stays = len(endings.starts)
+    is_open = decisions(cohort) >= 0 if cohort.labels else rows.is_eligible
     events, unknown, outcome = _endings(endings)
     lengths = hide.quantiles(np.bincount(rows.trajectory), rows.patient[rows.is_last], [0.5])
     n_closed = patients_by_group(is_open.astype(int), rows.patient, 2)[0]
@@ -108,6 +110,7 @@ def study_section(results: Results, endings: Endings | None) -> Study | None:
         stays=_beside(n_stays, rows.n_patients, hide),
         rows=len(cohort),
         decisions=int(is_open.sum()) if hide.is_enough(n_closed) else None,
+        deciding=hide.count(rows.count_patients(is_open), of=rows.n_patients),
         median_steps=None if np.isnan(lengths[0]) else float(lengths[0]),
         n_sites=len(cohort.site_labels),
         outcome=outcome,
@@ -116,7 +119,7 @@ def study_section(results: Results, endings: Endings | None) -> Study | None:
         unknown=unknown,
         actions=_actions(results, cohort),
         flow=_flow(results),
-        baseline=_baseline(results, cohort, endings.first_rows(is_open)),
+        baseline=_baseline(results, cohort, endings.first_rows(rows.is_eligible)),
         missing=_missing(results, cohort),
     )
 
@@ -149,8 +152,12 @@ def _action_names(results: Results, cohort: Cohort) -> list[str]:
 def _actions(results: Results, cohort: Cohort) -> list[Part]:
     if not cohort.labels:
         return []
-    rows, labels = cohort.trajectories, _action_names(results, cohort)
-    action, patient = decisions(cohort)[rows.is_eligible] + 1, rows.patient[rows.is_eligible]
+    rows, labels, counted = (
+        cohort.trajectories,
+        _action_names(results, cohort),
+        counted_rows(cohort),
+    )
+    action, patient = rows.action[counted] + 1, rows.patient[counted]
     sizes = np.bincount(action, minlength=len(labels))
     return results.suppression.parts(labels, sizes, patients_by_group(action, patient, len(labels)))
 
@@ -199,7 +206,7 @@ def _baseline(results: Results, cohort: Cohort, first: Ints) -> Baseline | None:
             cells = [*_frequencies(values == 1, groups, hide)]
         else:
             cells = [_spread(values[group], hide) for group in (everyone, *groups)]
-        if kind == "value" or (cells[0] and results.may_name(name)):
+        if cells[0] and results.may_name(name):
             table.append((name, cells))
     table = _without_revealing_levels(table, results)
     shown_size = len(first) if groups else cohort.trajectories.n_patients
