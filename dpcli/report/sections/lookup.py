@@ -19,8 +19,8 @@ from dpcli.report.wording import plain
 from dpcli.runtime.arrays import Ints
 from dpcli.summary.profiles import Covered, profiles
 
-FIELDS = 7  # asked for in all, unless the situations' wording needs more
-PROGNOSTIC = 3  # of them, chosen for going with the outcome
+# Measurements asked for besides those in the wording. Each turns away the patients in its tails.
+FURTHER = 3
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,11 @@ def lookup_section(
     described = results.clustered.summary.described if results.clustered else []
     further = [
         name
-        for name in dict.fromkeys([*prognostic, *described])
+        for name in prognostic or described
         if results.codebook.describe(name)[1:] == ("value", 0)
         and name not in (*defining, *glossary.flags)
     ]
-    names = defining + further[: max(FIELDS - len(defining), 0)]
+    names = defining + further[:FURTHER]
     if not (covered := _covered(results, label, cards, names)):
         return None
     is_flag = [name in glossary.flags or _is_on_or_off(results, name, cards) for name in names]
@@ -112,7 +112,7 @@ def lookup_section(
 
 
 def _prognostic(results: Results, endings: Endings) -> list[str]:
-    """Return the measurements whose mean over a stay goes most clearly with its outcome.
+    """Rank the measurements by how clearly their mean over a stay goes with its outcome.
 
     Clinicians may treat a patient with a lactate of 8 like the rest, but a card's deaths are not
     that patient's.
@@ -127,7 +127,7 @@ def _prognostic(results: Results, endings: Endings) -> list[str]:
         outcome = np.asarray(endings.value)[n_known > 0]
         if len(means) > MIN_PATIENTS and means.std() and outcome.std():
             strength[name] = abs(np.corrcoef(means, outcome)[0, 1]) * np.sqrt(len(means))
-    return sorted(strength, key=lambda name: -strength[name])[:PROGNOSTIC]
+    return sorted(strength, key=lambda name: -strength[name])
 
 
 def _covered(

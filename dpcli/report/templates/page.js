@@ -43,6 +43,7 @@ function lookUp(form) {
       }
     }
     show(possible.length ? "incomplete" : fitting.length ? "outside" : "uncovered", beyond);
+    all(".nearest", answer).forEach(link => { link.href = `#cluster-${fitting[0].number}`; });
     const labels = new Set(named.map(limit => fields[limit.field].dataset.field));
     all(".fields", answer).forEach(part => { part.textContent = [...labels].join(", "); });
   }
