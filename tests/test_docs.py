@@ -141,8 +141,13 @@ def undocumented_parts(path):
     made = storage.read(path)
     if made.header.kind in SOURCE_KINDS:  # their columns are the user's
         return []
-    names = made.arrays if isinstance(made, Archive) else made.frame.columns
-    return unmentioned({re.sub(r"\w+?\d+_", "", name) for name in names}, "".join(PAGES.values()))
+    names = set(made.arrays if isinstance(made, Archive) else made.frame.columns)
+    if made.header.kind == "precedents":  # it repeats the features
+        names -= set(storage.read(path.parent / "out/cohort.parquet").frame.columns)
+    # The arrays of numbered models repeat, and are listed once, with or without the model's name.
+    manual = "".join(PAGES.values())
+    manual += re.sub(r"`[a-z]+\d+_", "`", manual)
+    return unmentioned({re.sub(r"^[a-z]+\d+_", "", name) for name in names}, manual)
 
 
 @pytest.mark.usefixtures("study")
