@@ -20,6 +20,8 @@ MOST_SITES = 250  # the smallest of any more share one effect
 PRIOR_VARIANCES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 NARROWEST_PRIOR = 0.1  # of a feature that seems unrelated, beside the most related one's
 GATED_PRIOR = 0.5
+MOST_ITERATIONS = 15
+ROWS_FOR_PRIOR = 20_000
 MOST_GATES = 2
 MOST_GATED_CURVES = 3
 ROWS_PER_GATED_CURVE = 5000
@@ -142,21 +144,31 @@ def _ridge_path(
     # The search is cut short on purpose. A context manager would not be safe among threads.
     warnings.filterwarnings("ignore", "lbfgs failed to converge", module="sklearn")
     seen, checked, known = design[~is_check], design[is_check], target[~is_check]
-    best = np.zeros((design.shape[1], len(flat))), flat
-    least = loss(checked @ best[0] + flat)
-    logit = LogisticRegression(max_iter=15, tol=1e-4, warm_start=True)
-    for variance in PRIOR_VARIANCES[(len(flat) > 1) + (len(seen) > 20_000 and len(flat) > 1) :]:
+    logit = LogisticRegression(max_iter=MOST_ITERATIONS, warm_start=True)
+
+    def fit(variance: float, rows: slice | Ints) -> tuple[Floats, Floats]:
         if len(flat) == 1:
-            ridge = Ridge(1 / variance, solver="cholesky").fit(seen, known[:, 0])
-            slopes, intercept = ridge.coef_[:, None], np.atleast_1d(ridge.intercept_)
-        else:
-            logit.set_params(C=variance).fit(seen, known.argmax(1))
-            given = logit.classes_[-len(logit.coef_) :]  # of two classes, the first is the zero
-            slopes, intercept = np.zeros_like(best[0]), np.full(len(flat), -np.log(2 * len(seen)))
-            intercept[logit.classes_] = 0
-            slopes[:, given], intercept[given] = logit.coef_.T, logit.intercept_
+            ridge = Ridge(1 / variance, solver="cholesky").fit(seen[rows], known[rows, 0])
+            return ridge.coef_[:, None], np.atleast_1d(ridge.intercept_)
+        logit.set_params(C=variance).fit(seen[rows], known[rows].argmax(1))
+        given = logit.classes_[-len(logit.coef_) :]  # of two classes, the first is the zero
+        slopes = np.zeros((design.shape[1], len(flat)))
+        intercept = np.full(len(flat), -np.log(2 * len(seen)))
+        intercept[logit.classes_] = 0
+        slopes[:, given], intercept[given] = logit.coef_.T, logit.intercept_
+        return slopes, intercept
+
+    # A logit's prior is chosen on a sample, which also gives the whole fit a good start.
+    sample: slice | Ints = slice(None)
+    if len(flat) > 1 and len(seen) > ROWS_FOR_PRIOR:
+        one_of_each = known.argmax(0)  # a warm start needs the same actions
+        sample = np.union1d(np.arange(0, len(seen), len(seen) // ROWS_FOR_PRIOR + 1), one_of_each)
+    best, chosen = (np.zeros((design.shape[1], len(flat))), flat), None
+    least = loss(checked @ best[0] + flat)
+    for variance in PRIOR_VARIANCES[len(flat) > 1 :]:
+        slopes, intercept = fit(variance, sample)
         if (error := loss(checked @ slopes + intercept)) < least:
-            best, least = (slopes, intercept), error
-        elif best[0].any():
+            best, least, chosen = (slopes, intercept), error, variance
+        elif chosen:
             break
-    return best
+    return fit(chosen, slice(None)) if chosen and not isinstance(sample, slice) else best
