@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dpcli.runtime.progress import silenced, stage
-from dpcli.runtime.threads import limit_this_thread, limit_threads  # noqa: F401
+from dpcli.runtime.threads import limit_this_thread
 
 if TYPE_CHECKING:
     from dpcli.runtime.scheduler import Scheduler
