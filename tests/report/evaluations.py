@@ -44,7 +44,7 @@ def evaluation(candidates, rows, inputs=None):
 def family(gains):
     """Starting below each of some pressures."""
     candidates = [
-        candidate(f"start {cut}", when=f"map < {cut}", member=Member("start", "map", cut))
+        candidate(f"start {cut}", when=f"map < {cut}", member=Member("start", "limit", cut))
         for cut in gains
     ]
     rows = [finding(f"start {cut}", gain) for cut, gain in gains.items()]

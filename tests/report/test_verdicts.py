@@ -53,7 +53,7 @@ def test_the_findings_say_when_the_cross_checks_do_not_agree():
     ]
     findings = told(finding("a", 0.1), *others)
     assert "1 of 3 cross-checks points clearly the other way" in findings
-    assert "1 of 3 cross-checks cannot rule out no change" in findings
+    assert "1 of 3 cross-checks is too imprecise to confirm it" in findings
 
 
 def test_against_another_strategy_each_figure_says_what_it_is_against():

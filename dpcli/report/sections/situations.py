@@ -77,6 +77,10 @@ class Situations:
         return sorted(self.cards, key=lambda card: -card.division)
 
     @property
+    def with_clear_effects(self) -> list[Card]:
+        return [card for card in self.cards if any(line.is_clear for line in card.effects)]
+
+    @property
     def leading(self) -> list[Card]:
         return [card for card in self.ranked if card.division][:LEADING]
 

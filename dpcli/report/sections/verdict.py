@@ -89,6 +89,7 @@ class Comparison:
     main: Line
     digest: str | None = None
     member: Member | None = None
+    at_threshold: list[str] = field(default_factory=list)  # columns compared with its number
     band: Interval | None = None  # holds for all of a family at once
     rules: list[Rule] = field(default_factory=list)
     risks: Risks | None = None
@@ -247,7 +248,8 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
         row, usual, others = usual, None, []
     rows = [each for each in rows if each.versus == row.versus and each is not row]
     main = replace(_line(results, title, row, scale), is_main=True)
-    protocol = scored.summary.protocol
+    protocol, strategy = scored.summary.protocol, candidate.strategy
+    member, conditions = (strategy.member, strategy.conditions) if strategy else (None, [])
     diagnosed = next((each for each in (row, *reversed(rows)) if each.ess), None)
     named = {each.name: each for each in scored.summary.candidates}
     is_quiet = main.change is None or isinstance(main.patients, str)
@@ -257,7 +259,8 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
         versus=_title(glossary, named[row.versus]) if row.versus in named else "usual care",
         main=main,
         digest=candidate.digest,
-        member=candidate.strategy.member if candidate.strategy else None,
+        member=member,
+        at_threshold=[c.name for c in conditions if member and c.value == member.value],
         band=None if is_quiet else scale.of(row.gain, row.band_lower, row.band_upper),
         rules=_rules(glossary, candidate),
         risks=_risks(results, row, main),
@@ -374,10 +377,13 @@ def _families(results: Results, comparisons: Sequence[Comparison]) -> list[Famil
         if each.member:
             key = each.member.family, each.member.variable
             members.setdefault(key, {}).setdefault(each.member.value, each)
-    return [
-        Family(name, results.glossary.titled(variable), [found[value] for value in sorted(found)])
-        for (name, variable), found in members.items()
-    ]
+    families = []
+    for (name, variable), found in members.items():
+        ordered = [found[value] for value in sorted(found)]
+        # The file's own name for the number, such as "limit", says less than the column's.
+        columns = [c for c in ordered[0].at_threshold if all(c in e.at_threshold for e in ordered)]
+        families.append(Family(name, results.glossary.titled([*columns, variable][0]), ordered))
+    return families
 
 
 def _choices(results: Results) -> dict[int, list[Line]]:
@@ -388,6 +394,9 @@ def _choices(results: Results) -> dict[int, list[Line]]:
         scale = _scale(results.glossary, outcome, rows)
         for row in filter(lambda row: row.is_headline, rows):
             line = _line(results, results.glossary.action(row.choice), row, scale)
+            # Among dozens of choices some would exclude zero by chance; the band allows for that.
+            band = scale.of(row.gain, row.band_lower, row.band_upper)
+            line = replace(line, change=line.change and (band or line.change))
             choices.setdefault(row.cluster or 0, []).append(line)
     return choices
 
