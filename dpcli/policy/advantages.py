@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from dpcli.policy.effects import Design, Effects
 from dpcli.policy.fold_sums import Fold, States
@@ -17,7 +18,7 @@ from dpcli.policy.next_state import accumulated, cell_effects, fit_value
 from dpcli.runtime.arrays import Bools, Floats
 from dpcli.stats.cells import cell_sums, look_up
 
-TRUST_PRIOR = (0.5, 0.5)  # mean and standard deviation
+TRUST_PRIOR = (1.0, 0.5)  # mean and standard deviation, if the next state says anything
 MOST_TRUST = 1.5
 # Planning on uncertain gains compounds their errors, so it counts only what lies beyond so many
 # standard errors, of actions that are at least this common.
@@ -87,9 +88,7 @@ def fit_advantages(
 ) -> tuple[Advantages, float]:
     """Return the advantages and the trust. `agreed` adds up each of the folds' `agreement`."""
     noise = _ratio(np.sum([fold.noise for fold in folds], axis=0))
-    mean, deviation = TRUST_PRIOR
-    trust = (agreed[0] + noise * mean / deviation**2) / (max(agreed[1], 0) + noise / deviation**2)
-    trust = float(np.clip(trust, 0, MOST_TRUST))
+    trust = _trust(agreed[0] / noise, max(agreed[1], 0) / noise)
     score = np.sum([fold.score for fold in folds], axis=0)
     for fold in folds:
         predicted = fold.decided.of_action(next_state.mean(fold.decided.states))
@@ -137,6 +136,15 @@ def _within_cells(folds: Sequence[Fold], targets: Sequence[Floats]) -> tuple[Flo
     variance *= sum(target @ target for target in targets) / max(sum(map(len, targets)), 1)
     n_groupings = folds[0].steps.cells.shape[1]
     return (effect / n_groupings).astype(np.float32), (variance / n_groupings).astype(np.float32)
+
+
+def _trust(score: float, information: float) -> float:
+    """Return the slope's posterior mean. Beforehand, it is as likely as not to be exactly 0."""
+    mean, deviation = TRUST_PRIOR
+    variance = 1 / (information + deviation**-2)
+    slope = variance * (score + mean / deviation**2)
+    log_odds = (np.log(variance / deviation**2) + slope**2 / variance - (mean / deviation) ** 2) / 2
+    return float(np.clip(expit(log_odds) * slope, 0, MOST_TRUST))
 
 
 def _ratio(sums: Floats) -> float:

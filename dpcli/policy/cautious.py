@@ -178,8 +178,11 @@ def learn_candidate(
         np.arange(len(treatments)),
     )
     decided, td_residual = _residuals(bellman, policy, family.cells, fold, rows)
-    sample = decided.states.features[decided.draw(N_FOLDS * GRAM_ROWS, rng)[0]]
-    design = Design.choose(sample, np.square(decided.residual).sum(0, np.float64))
+    drawn = decided[decided.draw(N_FOLDS * GRAM_ROWS, rng)[0]]
+    prognosis = bellman.returns[drawn.row] - drawn.outcome
+    expected = np.c_[drawn.propensity @ treatments.contrasts, prognosis]
+    information = np.square(decided.residual).sum(0, np.float64)
+    design = Design.choose(drawn.states.features, information, expected)
     blocks = [(np.flatnonzero(fold == k), own) for k, own in enumerate(rng.spawn(N_FOLDS))]
     shared = (bellman, decided, family.cells, family.n_cells, returns, design)
     folds = map_blocks(sum_fold, blocks, *shared, title="Summing folds", local=True)

@@ -18,7 +18,7 @@ from dpcli.runtime.arrays import Floats, Ints
 MOST_COLUMNS = 900  # of the regression: ramps times contrasts
 SEGMENTS = (6, 4, 3, 2)  # per feature, as the columns allow
 TAIL = 0.01  # the share of rows beyond each outer knot
-MOST_TERMS = 40
+MOST_TERMS = 60
 LEAST_Z = 0.05  # a term smaller than this many of its standard errors is dropped
 
 
@@ -73,12 +73,14 @@ class Design:
     segments: Ramps
     n_contrasts: int
     modified: Ints
+    relevance: Floats  # (len(modified), n_features): how likely each is to modify each effect
 
     @classmethod
-    def choose(cls, states: Floats, information: Floats) -> "Design":
+    def choose(cls, states: Floats, information: Floats, expected: Floats) -> "Design":
         """Place knots at quantiles of `states`. `information` ranks the contrasts.
 
         The last contrast is never modified. Nor are the least informed, if columns run short.
+        `expected` has each contrast's expectation in those states, and last the outcome's.
         """
         ranked = np.argsort(-information[:-1], kind="stable")
         for n_segments in SEGMENTS:
@@ -90,7 +92,11 @@ class Design:
         ends = ends or [(0, 0, 1)]  # with every feature constant, any ramp will do
         column, low, high = np.array(ends, np.float32).T
         segments = Ramps(column.astype(np.int32), low, high)
-        return cls(segments, len(information), ranked[: max(1, MOST_COLUMNS // len(ends))])
+        modified = ranked[: max(1, MOST_COLUMNS // len(ends))]
+        # A feature is likelier to modify an effect if it guides that treatment, or the prognosis.
+        shares = _shares(segments, states, expected[:, [*modified, -1]])
+        relevance = (1 + states.shape[1] * (shares[:-1] + shares[-1])) / 3
+        return cls(segments, len(information), modified, relevance)
 
     @property
     def n_columns(self) -> int:
@@ -107,8 +113,8 @@ class Design:
         return np.r_[weighted.sum(0, np.float64), (weighted[:, self.modified].T @ terms).ravel()]
 
     def fit(self, gram: Floats, score: Floats, noise: float) -> Effects:
-        first, last, candidates, prior = self._candidates
-        found = fit_single_effects(gram, score, noise, self.n_contrasts, candidates, prior)
+        first, last, *candidates = self._candidates
+        found = fit_single_effects(gram, score, noise, self.n_contrasts, *candidates)
         z = np.abs(found.mean) * np.sqrt(found.information)
         kept = np.argsort(-z, kind="stable")[: min(MOST_TERMS, int((z > LEAST_Z).sum()))]
         which, term = np.divmod(kept, len(first))
@@ -125,13 +131,27 @@ class Design:
         )
 
     @cached_property
-    def _candidates(self) -> tuple[Ints, Ints, csr_array, Floats]:
+    def _candidates(self) -> tuple[Ints, Ints, csr_array, Floats, Floats]:
         """A candidate is one ramp from any knot to a later one: a step, a hinge or a line."""
         column, width = self.segments.column, self.segments.high - self.segments.low
         first, last = np.nonzero(np.triu(column[:, None] == column))
         place = np.arange(len(column))
         shares = width * ((first[:, None] <= place) & (place <= last[:, None]))
         shares = csr_array(shares / shares.sum(1, keepdims=True), dtype=np.float64)
-        prior = 1 / np.bincount(column[first])[column[first]]  # the same for every feature
-        copies = len(self.modified)
-        return first, last, block_diag([shares] * copies, "csr"), np.tile(prior, copies)
+        relevance, n_ramps = self.relevance[:, column[first]], np.bincount(column)[column[first]]
+        prior = relevance / np.bincount(column[first])[column[first]]
+        spread = np.sqrt(relevance) * (last - first + 1 == n_ramps)  # small effects are lines
+        candidates = block_diag([shares] * len(self.modified), "csr")
+        return first, last, candidates, prior.ravel(), spread.ravel()
+
+
+def _shares(segments: Ramps, states: Floats, targets: Floats) -> Floats:
+    """Return (n_targets, n_features) shares of the spread, in an additive fit to each target."""
+    terms = segments.terms(states)
+    terms -= terms.mean(0)
+    gram = (terms.T @ terms).astype(np.float64)
+    slopes = np.linalg.solve(gram + 1e-3 * len(terms) * np.eye(len(gram)), terms.T @ targets)
+    own = slopes * ((gram * (segments.column[:, None] == segments.column)) @ slopes)
+    squares = np.array([np.bincount(segments.column, part, states.shape[1]) for part in own.T])
+    spread = np.sqrt(squares.clip(0))
+    return spread / (spread.sum(1, keepdims=True) + 1e-30)

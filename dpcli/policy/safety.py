@@ -20,7 +20,7 @@ from dpcli.runtime.arrays import Floats, Ints
 from dpcli.stats.estimate import mean_by_patient
 
 ERROR_RATE = 0.05
-PART_ERROR_RATE = 0.25  # of each treatment's own advice, once the whole has passed
+SAME_WAY = 0.5  # the p-value below which outcomes at least point to a gain
 NEXT_STATE_ERROR_RATE = 0.001
 # Each fold both teaches and judges, so any two folds' agreement is counted twice.
 VARIANCE_FACTOR = 2.0
@@ -93,26 +93,29 @@ class HeldOut:
 def run_safety_test(
     held_out: HeldOut, bellman: Bellman, td_residual: Floats, names: Sequence[str], strict: bool
 ) -> SafetyTest:
-    """Test the whole advice, and then that on each treatment. `td_residual` is of every row.
+    """Test the advice, and keep the treatments that show a gain. `td_residual` is of every row.
 
     Unless `strict`, final outcomes need only point the same way as a gain that the next state
     establishes, in a table whose state proves complete.
     """
     weights = held_out.stake * held_out.residual
-    weight, level, part_level = weights.sum(1), ERROR_RATE, PART_ERROR_RATE
+    weight, level = weights.sum(1), ERROR_RATE
     p_value = held_out.p_value(weight, held_out.outcome)
-    if not strict and p_value > level and _next_state_suffices(held_out, bellman, td_residual):
-        level = part_level = 0.5
     by_part = [held_out.p_value(column, held_out.outcome) for column in weights.T]
+    if (n_parts := int(weights.any(0).sum())) > 1:
+        # Half of the error rate goes to the single treatments, lest one sink the others.
+        p_value = min(2 * p_value, 2 * n_parts * min(by_part), 1.0)
+    if not strict and p_value > level and _next_state_suffices(held_out, bellman, td_residual):
+        level = SAME_WAY
     doubt = None
     if not weight.any():
         doubt = NO_ADVICE
-    elif p_value > level or min(by_part) > part_level:
+    elif p_value > level or min(by_part) > SAME_WAY:
         doubt = UNCONFIRMED
     elif _could_be_a_trait(held_out, td_residual[held_out.row]):
         doubt = CONFOUNDED
     parts = [
-        TreatmentTest(name, p, not doubt and p <= part_level)
+        TreatmentTest(name, p, not doubt and p <= SAME_WAY)
         for name, p in zip(names, by_part, strict=True)
     ]
     return SafetyTest(level, len(np.unique(held_out.patient)), p_value, parts, doubt)
@@ -130,7 +133,8 @@ def _could_be_a_trait(held_out: HeldOut, td_residual: Floats) -> bool:
     agreeing = (stake * now * before).sum(1)
     is_trait = agreeing.sum() > SLIGHT_CORRELATION * (stake * now**2).sum()
     is_trait = is_trait and held_out.p_value(agreeing, np.ones(1)) <= ERROR_RATE
-    return is_trait and held_out.p_value((stake * (now - before)).sum(1), td_residual) > ERROR_RATE
+    departure = (stake * (now - before)).sum(1)
+    return is_trait and held_out.p_value(departure, td_residual) > NEXT_STATE_ERROR_RATE
 
 
 def _next_state_suffices(held_out: HeldOut, bellman: Bellman, td_residual: Floats) -> bool:

@@ -2,6 +2,7 @@
 
 The coefficients are a sum of a few single effects, each of which averages over which term it is
 and how large. A faint effect is thus shrunk and shared among its likely terms, not selected.
+Many small effects are then fitted to what is left, by a ridge regression.
 """
 
 from dataclasses import dataclass
@@ -30,13 +31,20 @@ class Posterior:
 
 
 def fit_single_effects(
-    gram: Floats, score: Floats, noise: float, n_main: int, candidates: csr_array, prior: Floats
+    gram: Floats,
+    score: Floats,
+    noise: float,
+    n_main: int,
+    candidates: csr_array,
+    prior: Floats,
+    spread: Floats,
 ) -> Posterior:
     """Regress y on X, given X'X, X'y and the variance of y.
 
     The first `n_main` columns are main effects, which share one normal prior. Each row of
     `candidates` combines the other columns into a term, whose chance of being an effect is
-    proportional to `prior`. About two single effects are expected not to be zero.
+    proportional to `prior`. About two single effects are expected not to be zero. Every
+    term may also have a small effect, with a standard deviation in proportion to `spread`.
     """
     main, rest = slice(n_main), slice(n_main, None)
     centre = np.linalg.solve(gram[main, main] + 1e-3 * np.eye(n_main), gram[main, rest])
@@ -56,12 +64,20 @@ def fit_single_effects(
         means[effect] = (weight * variance).sum(0) * left
         squares[effect] = (weight * variance * (1 + variance * left**2)).sum(0)
         explained[effect] = candidates @ (within @ (candidates.T @ means[effect]))
+    mean, variance = means.sum(0), (squares - means**2).sum(0)
+    dense = np.flatnonzero(spread)
+    scale, left = spread[dense], (scores - explained.sum(0))[dense]
+    small, doubt = _ridge(
+        scale[:, None] * (candidates[dense] @ products[dense].T) * scale, scale * left
+    )
+    mean[dense] += scale * small
+    variance[dense] += scale**2 * doubt
     main_mean, main_variance = _ridge(gram[main, main], score[main] / np.sqrt(noise))
     return Posterior(
         main_mean * np.sqrt(noise),
         main_variance * noise,
-        means.sum(0) * np.sqrt(noise),
-        (squares - means**2).sum(0) * noise,
+        mean * np.sqrt(noise),
+        variance * noise,
         information / noise,
         (candidates @ centre.T).T,
     )

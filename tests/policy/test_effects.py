@@ -20,7 +20,7 @@ def test_main_effects_are_the_posterior_mean_over_the_priors():
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(size=(30, 2)), np.zeros(30)]
     y = x @ [0.5, -0.2, 0] + rng.normal(size=30)
-    found = fit_single_effects(x.T @ x, x.T @ y, 1.0, 2, csr_array(np.eye(1)), np.ones(1))
+    found = fit_single_effects(x.T @ x, x.T @ y, 1.0, 2, csr_array(np.eye(1)), *np.ones((2, 1)))
     x, sizes = x[:, :2], [0, *SIZES]
     covariances = [np.eye(30) + size**2 * x @ x.T for size in sizes]
     weights = [multivariate_normal(cov=c).pdf(y) for c in covariances] * np.r_[6, np.ones(6)]
@@ -32,7 +32,7 @@ def test_a_threshold_in_one_of_many_features_is_found_and_noise_is_not():
     rng = np.random.default_rng(0)
     states = rng.random((6000, 12)).astype(np.float32)
     residual = rng.normal(size=(6000, 2)).astype(np.float32)
-    design = Design.choose(states, np.ones(2))
+    design = Design.choose(states, np.ones(2), states[:, :2])
     terms = design.segments.terms(states)
     columns = design.columns(terms, residual).astype(float)
     for effect in (np.where(states[:, 3] > 0.6, -0.4, 0.2), np.zeros(6000)):
