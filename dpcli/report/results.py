@@ -1,7 +1,7 @@
 """The artifacts of one analysis as typed records, checked to belong together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -31,7 +31,6 @@ from dpcli.report.settings import ReportSettings
 from dpcli.report.suppression import Suppression
 from dpcli.runtime.arrays import Floats
 from dpcli.runtime.errors import InputError
-from dpcli.sites.recording import patients_by_group
 
 Kind = TypeVar("Kind", bound=Record)
 File = Table | Archive
@@ -66,6 +65,7 @@ class Scored:
 class Results:
     files: list[File]  # in the order of the steps
     settings: ReportSettings
+    _nameable: dict[str, bool] = field(default_factory=dict, init=False)
 
     def file(self, kind: str) -> File | None:
         return next((each for each in self.files if each.header.kind == kind), None)
@@ -186,20 +186,17 @@ class Results:
             return True
         if self.cohort is None or feature not in self.cohort:
             return any(entry.startswith(f"{feature}=") for entry in self.settings.label)
-        has_it = (self.measured(feature) == 1).astype(int)
-        patients = patients_by_group(has_it, self.cohort.trajectories.patient, 2)[1]
-        return bool(self.suppression.is_enough(patients))
+        if feature not in self._nameable:
+            patients = self.cohort.trajectories.count_patients(self.measured(feature) == 1)
+            self._nameable[feature] = bool(self.suppression.is_enough(patients))
+        return self._nameable[feature]
 
     def _is_flag(self, name: str) -> bool:
         if self.codebook.describe(name).kind in ("previous", "total", "recent"):
             return "=" in name
         if self.cohort is not None and name in self.cohort:
-            return bool(
-                as_numbers(self.cohort.table.frame[name].unique())
-                .cast(float)
-                .is_in([0.0, 1.0])
-                .all()
-            )
+            values = as_numbers(self.cohort.table.frame[name]).cast(float)
+            return bool(((values == 0) | (values == 1)).all())
         seen = self.kernel.features.ranges.get(name) if self.kernel else None
         return seen is not None and seen.low == seen.high == 1
 

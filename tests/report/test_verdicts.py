@@ -118,6 +118,10 @@ def test_a_situations_effects_are_ranges_unless_clear_and_must_be_of_its_own_tab
     files = [artifacts["clusters"], evaluation([], rows, {"table": artifacts["clusters"]})]
     card = text_of(part(report(files).html, "cluster-1"))
     assert "leeches −3.3 to +0.7 rest −7.3 (−9.3 to −5.3)" in card
+    assert "is not advice" not in card
+    advised = report([*files, evaluation([candidate("a", "rules")], [finding("a", 0.1)])]).html
+    assert "is not advice" in part(advised, "cluster-1")
+    assert "single treatments" not in part(advised, "findings")
     with pytest.raises(InputError, match="clusters file and the evaluation file"):
         report([files[0], evaluation([], rows, {"table": artifacts["cohort"]})])
 
