@@ -35,7 +35,7 @@ from dpcli.simulators.settings import SampleSettings, SimulateSettings, WorldNam
 from dpcli.simulators.truth import TrueValue
 from dpcli.simulators.worlds import ROLES, make_world
 from dpcli.steps.evaluate import EvaluateSettings, evaluate
-from dpcli.steps.find_dps import MIN_NEIGHBORS, SupportSettings, find_dps
+from dpcli.steps.find_dps import MIN_DISAGREEMENT, MIN_NEIGHBORS, SupportSettings, find_dps
 from dpcli.steps.fit_q import Method, PolicySettings, RegressorName, fit_q, shared_regressor
 from dpcli.steps.learn_kernel import learn_kernel
 from dpcli.steps.options import Output
@@ -55,6 +55,9 @@ class SweepSettings(SampleSettings, FeatureSettings):
         default=[MIN_NEIGHBORS],
         min_length=1,
         description="Neighbouring patients that make an action safe (repeatable).",
+    )
+    min_disagreement: float = Field(
+        default=MIN_DISAGREEMENT, ge=0, lt=1, description="As for `find-dps`."
     )
     method: list[Method] = Field(
         default=["cautious"], min_length=1, description="Method of `fit-q` (repeatable)."
@@ -109,10 +112,17 @@ class _Trial:
     seed: int
     table: Table
     kernel: Archive
+    min_disagreement: float
 
     def marked(self, support: Support) -> Table:
         delta, n, least = support
-        settings = SupportSettings(delta=delta, min_neighbors=n, min_delta=least, seed=self.seed)
+        settings = SupportSettings(
+            delta=delta,
+            min_neighbors=n,
+            min_delta=least,
+            min_disagreement=self.min_disagreement,
+            seed=self.seed,
+        )
         return find_dps(self.table, self.kernel, settings)
 
 
@@ -176,7 +186,7 @@ def _start(
             table = prepare(table, PrepareSettings(**ROLES[settings.simulator], test_share=0))
     if kernel is None:
         kernel = learn_kernel(table, KernelSettings(seed=seed, **_given(settings, FeatureSettings)))
-    return _Trial(seed, table, kernel)
+    return _Trial(seed, table, kernel, settings.min_disagreement)
 
 
 def _rows(trial: _Trial, grid: Grid, settings: SweepSettings) -> list[Row]:

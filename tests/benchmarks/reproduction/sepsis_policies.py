@@ -32,7 +32,7 @@ def _trial(seed, behavior):
     kernel = dpcli.learn_kernel(table, dpcli.KernelSettings(seed=seed))
     shared = {"simulator": "sepsis", "regressor": "extra-trees", "seed": seed, "seeds": 1}
     return {
-        axis: dpcli.sweep(table, dpcli.SweepSettings(**shared, **grid), kernel)
+        axis: dpcli.sweep(table, dpcli.SweepSettings(**shared, **grid, min_disagreement=0), kernel)
         for axis, grid in GRIDS.items()
     }
 
