@@ -9,10 +9,10 @@ import numpy as np
 from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot
 from dpcli.report.sections.clusters import Clustering
+from dpcli.report.sections.comparisons import Comparison, Family, Tests
 from dpcli.report.sections.moves import SIDE_BY_SIDE, Transitions
 from dpcli.report.sections.sites import Practice, Sites
 from dpcli.report.sections.situations import Card
-from dpcli.report.sections.verdict import Comparison, Family, Tests
 from dpcli.report.wording import counted, number, odds, percent, plain
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def _of_the_tests(tests: Tests) -> Iterator[Chart]:
         spots = [_threshold(family, member) for member in family.members]
         draw = _later("curves.threshold_curve", family, spots)
         yield Chart(numbered("thresholds", place), "The change at each threshold", draw, spots)
-    for place, each in enumerate((each for each in tests.single if each.incidence), 1):
+    for place, each in enumerate(tests.curves, 1):
         spots = [
             Spot(
                 day.day,
@@ -139,9 +139,9 @@ def _of_the_tests(tests: Tests) -> Iterator[Chart]:
                 f"By day {plain(day.day)}: {number(day.risk.value, 1)}% with it, and "
                 f"{number(day.reference, 1)}% with {each.versus}",
             )
-            for day in each.incidence
+            for day in each.days
         ]
-        draw = _later("curves.incidence_curves", each.incidence, each.main.scale.name, each.versus)
+        draw = _later("curves.incidence_curves", each.days, each.name, each.versus)
         yield Chart(numbered("incidence", place), "The risk by each day", draw, spots)
 
 

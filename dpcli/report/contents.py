@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dpcli.report.results import Results
 from dpcli.report.sections.clusters import Clustering, clusters_section
+from dpcli.report.sections.comparisons import Tests
 from dpcli.report.sections.lookup import Lookup, lookup_section
 from dpcli.report.sections.moves import Transitions, moves_section
 from dpcli.report.sections.outcomes import Endings
@@ -19,7 +20,7 @@ from dpcli.report.sections.similarity import (
 from dpcli.report.sections.sites import Sites, site_noun, sites_section
 from dpcli.report.sections.situations import Situations, situation_labels, situations_section
 from dpcli.report.sections.study import Criteria, Study, criteria_section, study_section
-from dpcli.report.sections.verdict import Tests, tests_section
+from dpcli.report.sections.verdict import tests_section
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -17,7 +18,7 @@ from markupsafe import Markup
 from dpcli.report.charts import funnels, numbered
 from dpcli.report.contents import Contents
 from dpcli.report.drawing import Chart, Spot, cluster_colour, house_style, render
-from dpcli.report.sections.verdict import view_of
+from dpcli.report.sections.comparisons import view_of
 from dpcli.report.tables import PaperTable, part_name
 from dpcli.report.wording import counted, listed, number, odds, p_value, percent, plain
 from dpcli.runtime.text import printable
@@ -70,7 +71,7 @@ def _environment() -> Environment:
         _first_capital,
     )
     environment.filters |= {each.__name__.lstrip("_"): each for each in filters}
-    environment.tests["nan"] = np.isnan
+    environment.tests["nan"] = math.isnan
     environment.globals |= {
         "colour": cluster_colour,
         "numbered": numbered,

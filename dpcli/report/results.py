@@ -235,7 +235,7 @@ def _require_one_analysis(results: Results) -> None:
     tested = [each for scored in results.evaluations for each in scored.summary.candidates]
     for kind, candidates in {"policy": ("policy", "rules"), "plan": ("plan",)}.items():
         digests = [each.digest for each in tested if each.kind in candidates]
-        if digests and (file := results.file(kind)) and digest(file) not in digests:
+        if digests and (given := results.file(kind)) and digest(given) not in digests:
             _refuse(kind, "evaluation")
     clusters = results.file("clusters")
     tables = [digest(clusters)] if clusters else list(mdp.header.inputs.values()) if mdp else []

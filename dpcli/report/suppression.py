@@ -4,7 +4,7 @@ Smallness is judged in distinct patients: 200 rows from three patients are about
 Zero is not small, since it is about nobody.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +85,7 @@ class Suppression:
             columns.append(among)
         return np.column_stack(columns).reshape(np.shape(patients))
 
-    def shares(self, shares: Sequence[float], patients: ArrayLike) -> list[float | None]:
+    def shares(self, shares: Iterable[float], patients: ArrayLike) -> list[float | None]:
         """Blank the shares of a whole that `shown_in_turn` hides."""
         shown = self.shown_in_turn(patients)
         return [share if ok else None for share, ok in zip(shares, shown, strict=True)]
@@ -106,7 +106,7 @@ class Suppression:
             parts.append(Part(label, float(sizes[rest].sum() / total), pooled=True))
         return parts
 
-    def quantiles(self, values: Floats, patient: Ints, levels: Sequence[float]) -> Floats:
+    def quantiles(self, values: Floats | Ints, patient: Ints, levels: Sequence[float]) -> Floats:
         """Return quantiles, NaN where few patients lie at or beyond one on either side."""
         if not len(values):
             return np.full(len(levels), np.nan)

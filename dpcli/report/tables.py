@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dpcli.report.contents import Contents
+from dpcli.report.sections.comparisons import Comparison, Line, Risks
 from dpcli.report.sections.study import Frequency, Spread, Study
-from dpcli.report.sections.verdict import Comparison, Line, Risks
-from dpcli.report.suppression import Part
+from dpcli.report.suppression import Count, Part
 from dpcli.report.wording import counted, number, percent, plain
 
 HIDDEN = "hidden"
@@ -49,7 +49,9 @@ def part_name(part: Part) -> str:
 
 
 def _of_the_cohort(study: Study) -> Iterator[PaperTable]:
-    flow = [(line.criterion, line.patients, line.stays) for line in study.flow]
+    flow: list[tuple[str, Count, int | None]] = [
+        (line.criterion, line.patients, line.stays) for line in study.flow
+    ]
     yield PaperTable(
         "flow",
         "Cohort flow",

@@ -6,8 +6,8 @@ from dpcli.report import layout
 from dpcli.report.drawing import fitted_label, house_style
 from dpcli.report.figures.forest import forest_plot
 from dpcli.report.glossary import Glossary, parse_names
+from dpcli.report.sections.comparisons import Line
 from dpcli.report.sections.moves import Moves
-from dpcli.report.sections.verdict import Line
 from dpcli.report.wording import Interval, Scale, decimals_for, percent
 
 

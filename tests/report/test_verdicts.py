@@ -126,6 +126,16 @@ def test_a_situations_effects_are_ranges_unless_clear_and_must_be_of_its_own_tab
         report([files[0], evaluation([], rows, {"table": artifacts["cohort"]})])
 
 
+def test_the_risk_by_day_skips_a_day_that_adds_only_a_few_events():
+    risks = {"risk": 0.04, "risk_lower": 0.03, "risk_upper": 0.05}
+    days = [
+        finding("a", 0.02, day=day, reference_risk=risk, **risks)
+        for day, risk in ((1.0, 0.05), (2.0, 0.054), (3.0, 0.1))
+    ]
+    tests = told(finding("a", 0.1, reference_risk=0.2), *days, section="tests")
+    assert "Day 1: 4.0%, against 5.0%; Day 3: 4.0%, against 10.0%." in tests
+
+
 def test_a_pooled_answer_is_shown_with_each_hospitals(artifacts):
     own = {
         name: evaluation(

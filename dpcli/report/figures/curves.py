@@ -17,8 +17,8 @@ from dpcli.report.drawing import (
     fitted_label,
     new_figure,
 )
+from dpcli.report.sections.comparisons import Family, Incidence
 from dpcli.report.sections.sites import Practice
-from dpcli.report.sections.verdict import Family, Incidence
 
 
 def _narrow(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dpcli.report.drawing import BLUE, GREY, INK, fitted_label, new_figure
-from dpcli.report.sections.verdict import Line, view_of
+from dpcli.report.sections.comparisons import Line, view_of
 from dpcli.report.wording import Interval
 
 

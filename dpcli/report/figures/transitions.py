@@ -71,8 +71,8 @@ def transition_graphs(panels: Sequence[Moves], end_states: Sequence[str]) -> Fig
         axes.spines[:].set(visible=True, color=PALE)
         axes.set_title(fitted_label(moves.action, 38))
         for origin, state, probability in moves.edges():
-            style = {"color": colours[state], "lw": _width(probability), "alpha": 0.6}
-            axes.plot([0.05, 0.93], [starts[origin], state], **style, solid_capstyle="butt")
+            ends, width = [starts[origin], state], _width(probability)
+            axes.plot([0.05, 0.93], ends, color=colours[state], linewidth=width, alpha=0.6)
         for number, start in enumerate(starts, 1):
             draw_badge(axes, np.array([0, start]), number, size=7.5)
             draw_badge(axes, np.array([1, number - 1]), number, size=7.5)

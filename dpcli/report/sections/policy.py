@@ -8,7 +8,7 @@ from dpcli.artifacts.plan import Planned
 from dpcli.artifacts.policy import FittedPolicy
 from dpcli.policy.safety import SafetyTest
 from dpcli.report.results import Results
-from dpcli.report.sections.verdict import Tests
+from dpcli.report.sections.comparisons import Tests
 from dpcli.report.suppression import Count
 
 LISTED_CHANGES = 10

@@ -57,7 +57,7 @@ def list_profiles(
 
 
 def _asked_for(results: Results) -> list[str]:
-    asked = []
+    asked: list[str] = []
     for pattern in results.settings.box_plot:
         matches = [n for n in results.features if n == pattern or fnmatchcase(n, pattern)]
         if not matches:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from dpcli.evaluation.names import ESTIMATORS
 from dpcli.report.results import Results
+from dpcli.report.sections.comparisons import Tests
 from dpcli.report.sections.study import Criteria
-from dpcli.report.sections.verdict import Tests
 from dpcli.report.wording import listed, plain
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from dpcli.cohort.conditions import Condition
 from dpcli.cohort.transitions import Cohort
 from dpcli.report.results import Results
+from dpcli.report.sections.comparisons import Line, Tests
 from dpcli.report.sections.outcomes import DEAD, Endings, Group
 from dpcli.report.sections.similarity import kinds_of_decision
-from dpcli.report.sections.verdict import Line, Tests
 from dpcli.report.suppression import Count, Part
 from dpcli.report.wording import Interval
 from dpcli.runtime.arrays import Bools, Ints
@@ -142,7 +142,7 @@ def _wording(results: Results, box: Sequence[Bound]) -> str:
     phrases = []
     for bound in box:
         limits = ((">", bound.above), ("<=", bound.up_to))
-        conditions = [Condition(bound.feature, *limit) for limit in limits if limit[1] is not None]
+        conditions = [Condition(bound.feature, how, at) for how, at in limits if at is not None]
         words = results.glossary.conditions(conditions)
         words = words or f"any {results.glossary.feature(bound.feature)}"
         phrases.append(words + " (or not measured)" * bound.or_unmeasured)

@@ -1,153 +1,35 @@
 """What was tested, what the answer was, and how far to trust it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
 
-from dpcli.artifacts.evaluation import Balance, Candidate, Pooled
+from dpcli.artifacts.evaluation import Candidate, Pooled
 from dpcli.evaluation.endpoints import DEATH, Endpoint
 from dpcli.evaluation.findings import Answer, Finding, PooledFinding
 from dpcli.evaluation.names import ESTIMATORS
 from dpcli.evaluation.questions import AGAINST_USUAL_CARE
 from dpcli.io.containers import Table
-from dpcli.policy.strategy import Member, StrategyRule
+from dpcli.policy.strategy import StrategyRule
 from dpcli.report.glossary import Glossary
 from dpcli.report.results import Results, Scored
-from dpcli.report.sections.checks import Checks, check
-from dpcli.report.suppression import Count
-from dpcli.report.wording import Interval, Scale, decimals_for, plain
+from dpcli.report.sections.checks import check
+from dpcli.report.sections.comparisons import (
+    LEARNED,
+    Comparison,
+    Curve,
+    Family,
+    Incidence,
+    Line,
+    Risks,
+    Rule,
+    Subgroups,
+    Tests,
+)
+from dpcli.report.wording import Scale, decimals_for, plain
 
 # The order on the page: the user's own questions, then what was learned, most readable first.
 KINDS = ("strategy", "always", "column", "rules", "policy", "plan")
-# A cross-check can have an interval so wide that the main one would shrink to a dot.
-WIDEST_VIEW = 4.0
-LEARNED = {"rules": "the learned rules", "policy": "the learned policy", "plan": "the plan"}
-
-
-@dataclass(frozen=True)
-class Line:
-    """One row of a forest plot. It has no change where the estimate broke down."""
-
-    label: str
-    change: Interval | None
-    scale: Scale
-    verdict: str = "inconclusive"
-    reason: str = ""
-    patients: Count | None = None
-    is_main: bool = False
-
-    @property
-    def is_clear(self) -> bool:
-        return self.change is not None and self.verdict in ("better", "worse", "higher", "lower")
-
-
-def view_of(lines: Sequence[Line]) -> float:
-    """Return how far from zero a plot of these must reach."""
-    reach = [(max(-e.change.lower, e.change.upper), e.is_main) for e in lines if e.change]
-    main = max((far for far, is_main in reach if is_main), default=0.0)
-    widest = max((far for far, _ in reach), default=0.0)
-    return 1.08 * (min(widest, WIDEST_VIEW * main) if main else widest) or 1.0
-
-
-@dataclass(frozen=True)
-class Risks:
-    """In percent, or the outcome's own unit if it is no risk."""
-
-    under_policy: float
-    under_reference: float
-    ratio: Interval | None = None
-    needed_to_treat: float | None = None
-
-
-@dataclass(frozen=True)
-class Subgroups:
-    by: str
-    lines: list[Line]
-    interaction_p_value: float | None
-
-
-@dataclass(frozen=True)
-class Incidence:
-    day: float
-    risk: Interval  # in percent
-    reference: float
-
-
-@dataclass(frozen=True)
-class Rule:
-    when: str  # empty: always
-    order: str
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One policy against usual care, or against another."""
-
-    title: str
-    kind: str
-    versus: str
-    main: Line
-    digest: str | None = None
-    member: Member | None = None
-    at_threshold: list[str] = field(default_factory=list)  # columns compared with its number
-    band: Interval | None = None  # holds for all of a family at once
-    rules: list[Rule] = field(default_factory=list)
-    risks: Risks | None = None
-    is_simulated: bool = False
-    is_cross_fitted: bool = False
-    always_defers: bool = False
-    patients_needed: int | None = None  # to show a true change of the size `sought`
-    sought: float = 0.0
-    horizon: int | None = None  # the steps for which it is followed
-    against_usual_care: Line | None = None  # where it was compared with another
-    other_outcomes: list[tuple[Line, Risks | None]] = field(default_factory=list)
-    subgroups: list[Subgroups] = field(default_factory=list)
-    incidence: list[Incidence] = field(default_factory=list)
-    cross_checks: list[Line] = field(default_factory=list)
-    milder: list[tuple[Line, list[Rule]]] = field(default_factory=list)
-    checks: Checks | None = None
-    balance: list[Balance] = field(default_factory=list)
-    hospitals: list[Line] = field(default_factory=list)  # of a pooled answer
-    heterogeneity: float | None = None  # I squared
-    elsewhere: Interval | None = None  # the change to expect in another hospital
-
-    @property
-    def is_learned(self) -> bool:
-        return self.kind in LEARNED
-
-    @property
-    def second_opinions(self) -> list[Interval]:
-        """The cross-checks that gave an estimate, less the one that adjusts for nothing."""
-        adjusted = (line for line in self.cross_checks if line.label != ESTIMATORS["observed"])
-        return [line.change for line in adjusted if line.change]
-
-    @property
-    def n_contrary(self) -> int:
-        main = self.main.change.value if self.main.change else 0
-        return sum(
-            each.value * main < 0 and not each.includes_zero for each in self.second_opinions
-        )
-
-
-@dataclass(frozen=True)
-class Family:
-    """Strategies that differ only in one threshold."""
-
-    name: str
-    variable: str
-    members: list[Comparison]  # by threshold
-
-
-@dataclass(frozen=True)
-class Tests:
-    comparisons: list[Comparison]
-    families: list[Family]
-    advice: Comparison | None  # the one learned thing whose advice the page gives
-    choices: dict[int, list[Line]]  # the adjusted effect of each, by situation
-
-    @property
-    def single(self) -> list[Comparison]:
-        return [each for each in self.comparisons if each.member is None]
 
 
 def tests_section(results: Results) -> Tests:
@@ -251,12 +133,14 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
     protocol, strategy = scored.summary.protocol, candidate.strategy
     member, conditions = (strategy.member, strategy.conditions) if strategy else (None, [])
     diagnosed = next((each for each in (row, *reversed(rows)) if each.ess), None)
+    checks = check(results, diagnosed) if diagnosed else None
     named = {each.name: each for each in scored.summary.candidates}
+    versus = _title(glossary, named[row.versus]) if row.versus in named else "usual care"
     is_quiet = main.change is None or isinstance(main.patients, str)
     return Comparison(
         title=title,
         kind=candidate.kind,
-        versus=_title(glossary, named[row.versus]) if row.versus in named else "usual care",
+        versus=versus,
         main=main,
         digest=candidate.digest,
         member=member,
@@ -275,14 +159,18 @@ def _comparison(results: Results, scored: Scored, candidate: Candidate) -> Compa
         against_usual_care=_line(results, "usual care", usual, scale) if usual else None,
         other_outcomes=[_other(results, outcome, own) for outcome in others],
         subgroups=_subgroups(results, rows, scale, row.n_patients),
-        incidence=[] if is_quiet else _incidence(results, rows, row),
+        curves=[
+            Curve(_scale(glossary, outcome, []).name, versus, days)
+            for outcome in ([] if is_quiet or not row.primary else [first, *others])
+            if (days := _incidence(results, [r for r in own if r.outcome == outcome.name]))
+        ],
         cross_checks=[] if is_quiet else _cross_checks(results, rows, scale),
         milder=[
             (_line(results, each.policy, each, scale), _rules(glossary, named.get(each.policy)))
             for each in scored.rows
             if each.milder_than == candidate.name and each.outcome in (None, first.name)
         ],
-        checks=None if isinstance(main.patients, str) else diagnosed and check(results, diagnosed),
+        checks=None if isinstance(main.patients, str) else checks,
         balance=[
             replace(each, feature=glossary.feature(each.feature))
             for each in candidate.balance
@@ -315,7 +203,7 @@ def _other(
     label = scale.name + " (a negative control)" * outcome.is_negative_control
     line = _line(results, label, row, scale)
     if outcome.is_negative_control and line.change:
-        line = replace(line, verdict=line.reason)
+        line = replace(line, verdict=line.reason.removeprefix("a negative control: "))
     return line, _risks(results, row, line)
 
 
@@ -339,16 +227,17 @@ def _subgroups(
     return found
 
 
-def _incidence(results: Results, rows: Sequence[Finding], final: Finding) -> list[Incidence]:
+def _incidence(results: Results, rows: Sequence[Finding]) -> list[Incidence]:
     """Leave out a day whose rise since the last one shown would be a few patients."""
     days: list[Incidence] = []
+    final = next((row.reference_risk for row in rows if row.is_headline), None)
     dated = [row for row in rows if row.primary and row.day is not None and row.group is None]
     for row in sorted(dated, key=lambda row: row.day or 0):
         risk = Scale("", "", 100).of(row.risk, row.risk_lower, row.risk_upper)
-        if risk is None or row.reference_risk is None:
+        if risk is None or row.reference_risk is None or row.passes_checks is False:
             continue
         earlier = days[-1].reference / 100 if days else 0
-        rises = row.reference_risk - earlier, (final.reference_risk or 1) - row.reference_risk
+        rises = row.reference_risk - earlier, (final or 1) - row.reference_risk
         if not results.suppression.is_small(
             [round(r * (row.n_patients or 0)) for r in rises]
         ).any():
