@@ -131,17 +131,17 @@ def _of_the_tests(tests: Tests) -> Iterator[Chart]:
         spots = [_threshold(family, member) for member in family.members]
         draw = _later("curves.threshold_curve", family, spots)
         yield Chart(numbered("thresholds", place), "The change at each threshold", draw, spots)
-    for place, each in enumerate(tests.curves, 1):
+    for place, curve in enumerate(tests.curves, 1):
         spots = [
             Spot(
                 day.day,
                 day.risk.value,
                 f"By day {plain(day.day)}: {number(day.risk.value, 1)}% with it, and "
-                f"{number(day.reference, 1)}% with {each.versus}",
+                f"{number(day.reference, 1)}% with {curve.versus}",
             )
-            for day in each.days
+            for day in curve.days
         ]
-        draw = _later("curves.incidence_curves", each.days, each.name, each.versus)
+        draw = _later("curves.incidence_curves", curve.days, curve.name, curve.versus)
         yield Chart(numbered("incidence", place), "The risk by each day", draw, spots)
 
 

@@ -117,7 +117,9 @@ def _balance(compared: Sequence[Comparison]) -> PaperTable:
 
 
 def _change(line: Line) -> str:
-    return line.scale.estimate(line.change) if line.change else f"no estimate: {line.reason}"
+    if line.change is None:
+        return f"no estimate: {line.reason}"
+    return line.scale.estimate(line.change).removeprefix("+")  # as a formula would begin
 
 
 def _measure(line: Line) -> str:
