@@ -26,6 +26,7 @@ NEXT_STATE_ERROR_RATE = 0.001
 VARIANCE_FACTOR = 2.0
 SOON = 0.5  # each later step's weight in what happens soon afterwards, over the last one's
 SLIGHT_CORRELATION = 0.05
+STRONG_AGREEMENT = 0.25  # pairs of a patient's choices that agree, less those that do not
 ROWS_FOR_RECORDS = 50_000
 
 NO_ADVICE = "no action with precedent is clearly better than usual care"
@@ -60,6 +61,7 @@ class HeldOut:
 
     row: Ints
     patient: Ints
+    cell: Ints  # of like states
     outcome: Floats
     stake: Floats  # 0 where there is no advice
     residual: Floats  # whether the advice was followed, less the chance of that
@@ -78,7 +80,8 @@ class HeldOut:
                 total, count = (recurrence(x, continues) - x for x in (residual[:, part], advised))
                 np.divide(total, count, out=earlier[:, part], where=advised & (count > 0))
             stake = allowed.stake / decided.states.scale[:, None]
-            parts.append((decided.row, decided.patient, decided.outcome, stake, residual, earlier))
+            where = decided.row, decided.patient, decided.states.cells[:, 0]
+            parts.append((*where, decided.outcome, stake, residual, earlier))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def p_value(self, weight: Floats, target: Floats) -> float:
@@ -127,7 +130,10 @@ def _could_be_a_trait(held_out: HeldOut, td_residual: Floats) -> bool:
     If choices depend on the state alone, following advice says nothing about following it later.
     If it does, the cause is a clinician's habit, which is harmless, or something unrecorded about
     the patient. Only in the first case do departures from a patient's own pattern show the gain.
+    A pattern that holds strongly across unlike states leaves too few departures to tell.
     """
+    if _keeps_to_a_pattern(held_out):
+        return True
     stake = held_out.stake * ~np.isnan(held_out.earlier)
     now, before = held_out.residual, np.nan_to_num(held_out.earlier)
     agreeing = (stake * now * before).sum(1)
@@ -135,6 +141,21 @@ def _could_be_a_trait(held_out: HeldOut, td_residual: Floats) -> bool:
     is_trait = is_trait and held_out.p_value(agreeing, np.ones(1)) <= ERROR_RATE
     departure = (stake * (now - before)).sum(1)
     return is_trait and held_out.p_value(departure, td_residual) > NEXT_STATE_ERROR_RATE
+
+
+def _keeps_to_a_pattern(held_out: HeldOut) -> bool:
+    """Say whether a patient's choices in unlike states mostly all follow the advice, or all not."""
+    patient, weight = held_out.patient, (held_out.stake * held_out.residual).sum(1)
+    visits = patient * (int(held_out.cell.max()) + 1) + held_out.cell
+    visit = np.unique(visits, return_inverse=True)[1]
+
+    def pairs(values: Floats) -> Floats:
+        """Return each row's value times the sum of its patient's in other cells."""
+        return values * (np.bincount(patient, values)[patient] - np.bincount(visit, values)[visit])
+
+    agreeing = pairs(weight)
+    is_strong = agreeing.sum() > STRONG_AGREEMENT * pairs(np.abs(weight)).sum() > 1e-9
+    return is_strong and held_out.p_value(agreeing, np.ones(1)) <= ERROR_RATE
 
 
 def _next_state_suffices(held_out: HeldOut, bellman: Bellman, td_residual: Floats) -> bool:
