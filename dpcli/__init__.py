@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dpcli.steps import STEPS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _FROM_STEPS = {name: step for step in STEPS.values() for name in step.public.split()}
 _FROM_MODULES = {

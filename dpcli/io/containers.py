@@ -10,7 +10,7 @@ from dpcli import __version__
 from dpcli.io.access import Origin
 from dpcli.runtime.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What comes from fewer patients than this is patient data, even as a median or a label.
 MIN_PATIENTS = 11
 
