@@ -133,7 +133,9 @@ def _breakdown(found: Assessment) -> str | None:
     if found.overlap.ess_advised < FEWEST_FOLLOWERS or found.share_extrapolated > MOST_UNSEEN:
         return _poor_overlap(found)
     lower, upper = found.value.interval()
-    if found.gain.margin() > (most - least) / 2 or lower > most or upper < least:
+    is_possible = least <= found.value.value <= most
+    widest = (most - least) * (0.5 if is_possible else 0.1)
+    if found.gain.margin() > widest or lower > most or upper < least:
         return _poor_overlap(found) or "it departs too far from usual care to be estimated"
     return None
 
