@@ -60,7 +60,10 @@ class Effects(Ramps):
             return np.vstack([ours[0] + theirs[0], ours[1:], theirs[1:]])
 
         return Effects(
-            *map(joined, ("column", "low", "high", "centre")),
+            joined("column"),
+            joined("low"),
+            joined("high"),
+            joined("centre"),
             summed(self.mean, factor * other.mean),
             summed(self.variance, factor**2 * other.variance),
         )

@@ -12,7 +12,7 @@ from dpcli.cohort.recurrence import recurrence
 from dpcli.policy.bellman import Bellman
 from dpcli.policy.effects import Design
 from dpcli.policy.next_state import Steps
-from dpcli.runtime.arrays import Floats, Ints, Rng
+from dpcli.runtime.arrays import Bools, Floats, Ints, Rng
 
 # Per fold. The final outcome's score, which is the noisy part, is summed over every row.
 GRAM_ROWS = 5000
@@ -51,7 +51,7 @@ class Decided:
     def __len__(self) -> int:
         return len(self.row)
 
-    def of_action(self, table: Floats) -> Floats:
+    def of_action(self, table: Floats | Bools) -> Floats:
         """Return each row's entry for its action, less the expected entry."""
         expected = np.einsum("sa,sa->s", self.propensity, table)
         return table[np.arange(len(self)), self.action] - expected

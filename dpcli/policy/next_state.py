@@ -71,7 +71,7 @@ class Value:
 
 
 def fit_value(parts: Sequence[Steps]) -> Value:
-    moments = sum(part.moments for part in parts)
+    moments = np.sum([part.moments for part in parts], axis=0)
     rows_per_patient = sum(len(p.reward) for p in parts) / sum(p.n_patients for p in parts)
     penalty = np.r_[1e-9, np.full(len(moments) - 2, RIDGE_PATIENTS * rows_per_patient)]
     coefficients = np.linalg.solve(moments[:-1, :-1] + np.diag(penalty), moments[:-1, -1])

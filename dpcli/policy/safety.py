@@ -74,7 +74,7 @@ class HeldOut:
             decided, is_advised = fold.decided, allowed.option != NO_OPTION
             residual, earlier = np.zeros(is_advised.shape), np.full(is_advised.shape, np.nan)
             continues = np.roll(fold.discount > 0, 1)
-            for part in np.flatnonzero(is_advised.any(0)):
+            for part in np.flatnonzero(is_advised.any(0)).tolist():
                 members, advised = kinds.options(part), is_advised[:, part]
                 residual[:, part] = advised * decided.of_action(members[allowed.option[:, part]])
                 total, count = (recurrence(x, continues) - x for x in (residual[:, part], advised))

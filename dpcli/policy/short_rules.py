@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -210,7 +210,7 @@ def _rule(
 ) -> StrategyRule:
     if doses and doses.edges and (give := dose_conditions(order, treatments, doses)):
         return StrategyRule(when, give=give)
-    return StrategyRule(when, action=[labels[action] for action in np.flatnonzero(order)])
+    return StrategyRule(when, action=list(compress(labels, order)))
 
 
 def dose_conditions(order: Bools, treatments: Treatments, doses: Doses) -> list[Condition]:

@@ -142,7 +142,7 @@ def fit_q(
     masks, rule = _masks(task, precedents).with_arms(arms), _rule(settings)
     test = doubt = None
     if settings.is_gated:
-        test = candidate and _safety_test(task, candidate, masks, rule, settings)
+        test = _safety_test(task, candidate, masks, rule, settings) if candidate else None
         doubt = test.doubt if test else TOO_LITTLE
         rule = replace(rule, may_deviate=doubt is None)
     prints = task.cohort.fingerprints(space.names)
