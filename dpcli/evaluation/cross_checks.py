@@ -12,6 +12,7 @@ from dpcli.runtime.arrays import Bools, Floats
 from dpcli.stats.estimate import Estimate, effective_size, mean_by_patient
 
 LARGEST_LOG_WEIGHT = 100.0  # far beyond any usable weight, and its square is finite
+ROWS_PER_BLOCK = 50_000
 MOST_FEATURES = 24  # of the linear value function
 
 
@@ -31,9 +32,12 @@ def cross_checks(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> di
     carried = gamma * usual.cut_off.weight * trajectories.following(counts)
     ratio, departure = np.ones(len(trajectories)), np.zeros(len(trajectories))
     ratio[adherence.rows], departure[adherence.rows] = adherence.ratio, 1 - adherence.chance
-    states = usual.standardised(slice(None), usual.most_related(outcome.prognosis, MOST_FEATURES))
+    related = usual.most_related(outcome.prognosis, MOST_FEATURES)
     known = [counts, outcome.prognosis / (outcome.prognosis.std() or 1), departure]
-    basis = np.column_stack([*known, states]) * counts[:, None]
+    basis = np.hstack(
+        [np.column_stack(known), usual.standardised(slice(None), related)], dtype=np.float32
+    )
+    basis *= counts[:, None]
 
     def values(ratio: Floats) -> dict[str, Weighted]:
         # A row beyond the horizon keeps its stay's weight, as padding would.
@@ -125,11 +129,17 @@ def _least_squares(
 
     The weights include the discount (Uehara, Huang and Jiang 2020). Both need a Markov state.
     """
-    weighted = basis * ratio[:, None]
-    flow = weighted.T @ basis - (weighted * carried[:, None])[:-1].T @ basis[1:]
-    inverse = np.linalg.pinv(flow, 1e-8)
-    starts = basis[trajectories.is_first].sum(0)
-    return basis @ (inverse @ (reward @ weighted)), basis @ (starts @ inverse)
+    flow, paid = np.zeros((basis.shape[1],) * 2), np.zeros(basis.shape[1])
+    for rows in np.array_split(np.flatnonzero(ratio), len(ratio) // ROWS_PER_BLOCK + 1):
+        weighted = basis[rows].T * ratio[rows]
+        flow += weighted @ (basis[rows] - carried[rows, None] * basis[(rows + 1) % len(basis)])
+        paid += weighted @ reward[rows]
+    inverse = np.linalg.pinv(flow, 1e-6)
+    starts = basis[trajectories.is_first].sum(0, np.float64)
+    value, weight = (basis @ np.c_[inverse @ paid, starts @ inverse].astype(np.float32)).T.astype(
+        np.float64
+    )
+    return value, weight
 
 
 def _mean(trajectories: Trajectories, scores: Floats) -> Estimate:

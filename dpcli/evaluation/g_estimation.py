@@ -55,7 +55,7 @@ def estimate_gain(
         return Gain(Estimate(0.0, np.zeros(n)), np.zeros(len(rows)), np.zeros(len(rows)))
     modifiers = blip_modifiers(usual, outcome, adherence)
     missed, missed_by_patient = _missed_blips(usual, outcome.gamma, adherence, modifiers)
-    known = controls(usual, adherence)
+    known = controls(usual, outcome, adherence)
     # The prognosis is taken off in full. A fitted coefficient would trade it for the propensity,
     # whose errors would then be in both models, and add up to a bias instead of cancelling.
     returns = _partial_out(known, (outcome.returns - outcome.prognosis)[rows, None])[:, 0]

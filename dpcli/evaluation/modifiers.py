@@ -11,6 +11,7 @@ N_PATTERNS = 4
 LEAST_SCALE = 0.25
 MOST_ROWS = 50_000
 PATIENTS_PER_CONTROL = 20
+MOST_CONTROLS = 24
 
 
 def blip_modifiers(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> Floats:
@@ -51,9 +52,12 @@ def _effect_on_next_state(usual: UsualCare, outcome: Outcome, adherence: Adheren
     rows, returns, prognosis = adherence.rows, outcome.returns, outcome.prognosis
     later = outcome.gamma * usual.trajectories.following(returns - prognosis)
     td_residual = (returns - later - prognosis)[rows]
-    states, fold = usual.standardised(rows), usual.fold[rows]
+    fold = usual.fold[rows]
     drawn = slice(None, None, len(rows) // MOST_ROWS + 1)
-    design = np.c_[np.ones(len(fold[drawn])), states[drawn]] * adherence.residual[drawn, None]
+    design = (
+        np.c_[np.ones(len(fold[drawn])), usual.standardised(rows[drawn])]
+        * adherence.residual[drawn, None]
+    )
     parts = [
         (design[at], td_residual[drawn][at])
         for at in fold[drawn] == np.arange(fold.max() + 1)[:, None]
@@ -64,17 +68,19 @@ def _effect_on_next_state(usual: UsualCare, outcome: Outcome, adherence: Adheren
     slopes = np.linalg.solve(
         grams.sum(0) - grams + penalty, (products.sum(0) - products)[..., None]
     )
-    return (states @ slopes[:, 1:, 0].T.astype(np.float32))[np.arange(len(rows)), fold]
+    blocks = np.split(rows, range(MOST_ROWS, len(rows), MOST_ROWS))
+    scores = [usual.standardised(block) @ slopes[:, 1:, 0].T.astype(np.float32) for block in blocks]
+    return np.concatenate(scores)[np.arange(len(rows)), fold]
 
 
-def controls(usual: UsualCare, adherence: Adherence) -> Floats:
+def controls(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> Floats:
     """Return columns that may add to the prognosis, as many as the patients can bear."""
     trajectories, rows, chance = usual.trajectories, adherence.rows, adherence.chance
     room = np.count_nonzero(np.bincount(trajectories.patient[rows])) // PATIENTS_PER_CONTROL
     columns = [np.ones((len(rows), 1))]
     for more in (
         np.c_[chance, chance**2, np.log1p(trajectories.step[rows])],
-        usual.standardised(rows),
+        usual.standardised(rows, usual.most_related(outcome.returns, MOST_CONTROLS)),
     ):
         if (room := room - more.shape[1]) >= 0:
             columns.append(more)

@@ -63,7 +63,11 @@ class UsualCare:
     def standardised(self, rows: Ints | slice, columns: Ints | slice = slice(None)) -> Floats:
         """Return states for linear models, clipped so that one outlier cannot steer them."""
         centre, scale = self._scaling
-        states = self.sample.states[rows][:, columns] - centre[columns]
+        states = self.sample.states
+        if isinstance(rows, slice) or isinstance(columns, slice):
+            states = states[rows, columns] - centre[columns]
+        else:
+            states = states[np.ix_(rows, columns)] - centre[columns]
         states /= scale[columns]
         return states.clip(-FARTHEST, FARTHEST, out=states)
 
