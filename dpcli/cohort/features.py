@@ -135,8 +135,8 @@ def _raw_features(cohort: Cohort, settings: FeatureSettings) -> list[str]:
     columns = frame.columns
     require_matches(settings.model_dump(include={"features", "exclude", "keep"}), columns)
     wanted = [name for name in columns if not has_role(name, columns) and is_wanted(name, settings)]
-    carried = set(passed_through(columns)).intersection(wanted)
-    if carried := sorted(name for name in carried if not is_vouched_for(name, settings)):
+    unvetted = set(passed_through(columns)).intersection(wanted)
+    if carried := sorted(name for name in unvetted if not is_vouched_for(name, settings)):
         note(f"Left out as not vetted by `prepare` (--keep uses one): {quoted(carried)}")
         wanted = [name for name in wanted if name not in carried]
     require_at_most(MAX_FEATURES, len(wanted), "features", "narrow them with --features")

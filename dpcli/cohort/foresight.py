@@ -101,7 +101,8 @@ def made_of_the_future(
 
 
 def _later_rows(chart: _Chart, names: Sequence[str], doses: Sequence[str]) -> dict[str, str]:
-    values, leaks = chart.values, {}
+    values = chart.values
+    leaks: dict[str, str] = {}
     latest, behind = chart.nearest(ahead=False)
     changes = (np.abs(latest - chart.shifted(latest, -1)) > 0).any(axis=0)
     match = _Matcher(np.where(changes, values, np.nan))
@@ -141,7 +142,9 @@ def _later_rows(chart: _Chart, names: Sequence[str], doses: Sequence[str]) -> di
     for x, y, how in found:
         if x != y and (y not in looking_back or names[y] in doses):
             leaks.setdefault(names[x], f"is {how} {names[y]!r}")
-    for x in np.flatnonzero(changes & _is_filled_backwards(chart, latest, following)):
+    for x in np.flatnonzero(
+        np.logical_and(changes, _is_filled_backwards(chart, latest, following))
+    ).tolist():
         leaks.setdefault(names[x], "seems to be filled in from later rows")
     return leaks
 
@@ -190,16 +193,19 @@ def _stay_summaries(frame: pl.DataFrame, names: Sequence[str], stay: Ints) -> di
     )
     n_changing = (summaries[0] < summaries[1]).sum(axis=0)
     is_fixed = n_changing <= MOST_EXCEPTIONS * (~np.isnan(first)).sum(axis=0)
-    match, leaks = _Matcher(np.where(is_fixed, first, np.nan)), {}
+    match = _Matcher(np.where(is_fixed, first, np.nan))
+    leaks: dict[str, str] = {}
     for made, how in zip(summaries, SUMMARIES, strict=True):
         for x, y in match(np.where(n_changing > 0, made, np.nan), first):
             if x != y and not is_fixed[y]:
                 leaks.setdefault(names[x], f"is the whole stay's {how} of {names[y]!r}")
     flags = [
-        x for x in np.flatnonzero(is_fixed) if pl.Series(first[:, x]).drop_nans().n_unique() == 2
+        x
+        for x in np.flatnonzero(is_fixed).tolist()
+        if pl.Series(first[:, x]).drop_nans().n_unique() == 2
     ]
     for x in flags:
-        for y in np.flatnonzero(~is_fixed):
+        for y in np.flatnonzero(~is_fixed).tolist():
             n_wrong = min(_misplaced(first[:, x], made[:, y]) for made in summaries[:2])
             if n_wrong <= 0.02 and _misplaced(first[:, x], first[:, y]) > 0.1:
                 leaks.setdefault(names[x], f"says whether {names[y]!r} ever crosses a limit")

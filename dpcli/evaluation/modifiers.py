@@ -77,7 +77,7 @@ def controls(usual: UsualCare, outcome: Outcome, adherence: Adherence) -> Floats
     """Return columns that may add to the prognosis, as many as the patients can bear."""
     trajectories, rows, chance = usual.trajectories, adherence.rows, adherence.chance
     room = np.count_nonzero(np.bincount(trajectories.patient[rows])) // PATIENTS_PER_CONTROL
-    columns = [np.ones((len(rows), 1))]
+    columns: list[Floats] = [np.ones((len(rows), 1))]
     for more in (
         np.c_[chance, chance**2, np.log1p(trajectories.step[rows])],
         usual.standardised(rows, usual.most_related(outcome.returns, MOST_CONTROLS)),

@@ -46,7 +46,8 @@ def with_range_rewards(extract: Extract, settings: PrepareSettings) -> Extract:
         return extract
     beside = settings.reward or settings.death
     weight = settings.range_weight or (ADDED_RANGE_WEIGHT if beside else 1.0)
-    n_in_range = sum(_in_range(extract, Limits.parse("--in-range", t)) for t in settings.in_range)
+    limits = [Limits.parse("--in-range", text) for text in settings.in_range]
+    n_in_range = np.sum([_in_range(extract, each) for each in limits], axis=0)
     return extract.with_roles(pl.Series(RANGE_REWARD, weight * n_in_range))
 
 

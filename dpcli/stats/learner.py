@@ -39,7 +39,7 @@ class Sample:
     patient: Ints
     site: Ints  # from 0; all 0 without sites
 
-    def with_columns(self, *columns: Floats | Bools) -> "Sample":
+    def with_columns(self, *columns: np.ndarray) -> "Sample":
         states = np.hstack([self.states, np.column_stack(columns)], dtype=np.float32)
         return replace(self, states=states)
 

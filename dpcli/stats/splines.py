@@ -70,7 +70,7 @@ def fit_additive(
     """
     train, n_outputs = ~is_check, target.shape[1]
     ranked, strength = screen(binned.codes[train], target[train])
-    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE, np.count_nonzero(strength))
+    n_curves = min(MOST_CURVES, 1 + n_patients // PATIENTS_PER_CURVE, int((strength > 0).sum()))
     column, low, high = _segments(states[train][:: train.sum() // 10_000 + 1], ranked, n_curves)
     # Outcomes repeat within a patient, so their rows overstate how much they can bear.
     n_gated = (len(states) if n_outputs > 1 else n_patients) // ROWS_PER_GATED_CURVE
@@ -163,7 +163,8 @@ def _ridge_path(
     if len(flat) > 1 and len(seen) > ROWS_FOR_PRIOR:
         one_of_each = known.argmax(0)  # a warm start needs the same actions
         sample = np.union1d(np.arange(0, len(seen), len(seen) // ROWS_FOR_PRIOR + 1), one_of_each)
-    best, chosen = (np.zeros((design.shape[1], len(flat))), flat), None
+    best: tuple[Floats, Floats] = np.zeros((design.shape[1], len(flat))), flat
+    chosen = None
     least = loss(checked @ best[0] + flat)
     for variance in PRIOR_VARIANCES[len(flat) > 1 :]:
         slopes, intercept = fit(variance, sample)
