@@ -94,6 +94,6 @@ def test_bad_requests_are_refused(call, table, tmp_path, change, options, messag
 
 def test_a_mortality_reward_is_also_shown_as_survival(demo):
     row = storage.read(demo / "evaluation.parquet").frame.filter("primary").row(0, named=True)
-    last = storage.read(demo / "cohort.parquet").frame.filter("terminal", split="test")
+    last = storage.read(demo / "cohort.parquet").frame.filter("terminal")  # `run` scores all
     assert row["usual_care_survival"] == pytest.approx((last["reward"] > 0).mean())
     assert row["survival"] - row["usual_care_survival"] == pytest.approx(row["gain"] / 2)

@@ -84,7 +84,7 @@ def test_heart_failure_does_better_without_fluid_and_nobody_without_treatment():
 
 
 def test_the_value_is_that_of_the_reward_in_the_recipe():
-    like = prepared(death=None, in_range=["map_mmhg=65:"], max_steps=4)
+    like = prepared(death=None, exclude=["died"], in_range=["map_mmhg=65:"], max_steps=4)
     logged = like.frame["reward"].sum() / 300
     truth = true_value("hypotension", always("none"), like, n_rollouts=1000)
     assert truth.usual_care == pytest.approx(logged, abs=0.25)
