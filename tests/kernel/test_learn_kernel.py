@@ -51,7 +51,7 @@ def least_log_loss(frame):
 def test_it_finds_the_feature_and_nearly_the_true_probabilities(options):
     arrays, summary = learn(ward(), random_features=200, indicators=True, **options)
     weights = summary["weights"]
-    most = 0.15 if kernel.header.settings["class_weights"] else 0.1  # weights add noise
+    most = 0.15 if "class_weights" in options else 0.1  # weights add noise
     assert max(weights["sodium"], weights["sodium_measured"]) < most * weights["map"]
     assert summary["log_loss"] < least_log_loss(ward()) + 0.015
     assert summary["converged"]
